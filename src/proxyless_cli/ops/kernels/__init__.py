@@ -1,0 +1,1 @@
+"""Numba kernels for float32 channels-last training on CPU."""
