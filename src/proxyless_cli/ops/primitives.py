@@ -84,7 +84,9 @@ class Convolution(Op):
 
     def output_shape(self, shape: Shape) -> Shape:
         if shape.channels % self.groups or self.channels % self.groups:
-            raise ValueError(f"{self.groups} groups do not divide the channels of {self} on {shape}")
+            raise ValueError(
+                f"{self.groups} groups do not divide the channels of {self} on {shape}"
+            )
         return shape.strided(self.stride, self.channels)
 
     def parts(self, shape: Shape) -> Iterator[Part]:
@@ -93,7 +95,9 @@ class Convolution(Op):
             kind = f"depthwise{self.kernel}"
         fan_in = shape.channels // self.groups * self.kernel**2
         outputs = self.output_shape(shape).size
-        yield Part(kind, shape.size, outputs, outputs * fan_in, self.channels * (fan_in + self.bias))
+        yield Part(
+            kind, shape.size, outputs, outputs * fan_in, self.channels * (fan_in + self.bias)
+        )
 
 
 @register_op("pool")

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Annotated, Any
 
 from pydantic import Field
-from torch import Tensor, nn
+from torch import Tensor, fx, nn
 from torch.nn import functional
 
 from proxyless_cli.ops.base import AnyOp, Block, Composite, Op, Part, Shape, register_op
@@ -61,11 +61,24 @@ class DropPath(nn.Module):
         return x * (kept / (1 - self.rate))
 
 
+@fx.wrap
+def take_channels(x: Tensor, channels: list[int]) -> Tensor:
+    return x.permute(0, 2, 3, 1)[..., channels].permute(0, 3, 1, 2)
+
+
+@fx.wrap
+def append_channels(x: Tensor, count: int) -> Tensor:
+    return functional.pad(x, (0, 0, 0, 0, 0, count))
+
+
 class _TreeModule(nn.Module):
     def __init__(self, block: "TreeBlock", shape: Shape) -> None:
         super().__init__()
         inner = block.inner_shape(shape)
-        self.width, self.new_channels = block.width, 4 * block.width - shape.channels
+        self.new_channels = 4 * block.width - shape.channels
+        # A channel shuffle interleaves the two groups; the cell then splits the result in half.
+        shuffled = [group + i for i in range(block.width) for group in (0, block.width)]
+        self.halves = shuffled[: block.width], shuffled[block.width :]
         self.entry = block.entry.build(shape)
         self.edges = nn.ModuleList(edge.build(inner) for edge in block.edges)
         self.norms = nn.ModuleList(Norm().build(inner) for _ in range(2))
@@ -83,14 +96,12 @@ class _TreeModule(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         grouped = self.entry(x)
-        shuffled = functional.channel_shuffle(grouped, 2)
-        halves = [shuffled[:, : self.width], shuffled[:, self.width :]]
+        halves = [take_channels(grouped, channels) for channels in self.halves]
         left, right = (
             norm(self._subtree(half, first)) + half
             for half, norm, first in zip(halves, self.norms, (0, EDGES // 2), strict=True)
         )
-        shortcut = functional.pad(self.shortcut(x), (0, 0, 0, 0, 0, self.new_channels))
-        return self.exit(left + right) + shortcut
+        return self.exit(left + right) + append_channels(self.shortcut(x), self.new_channels)
 
 
 @register_op("tree_block")

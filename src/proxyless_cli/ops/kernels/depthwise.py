@@ -145,7 +145,9 @@ def _forward(
                         y2 = fma(weight, load(ring, at + 2 * step), y2)
                         y3 = fma(weight, load(ring, at + 3 * step), y3)
                 at = ((image * g.out_height + out_row) * g.out_width + column) * g.channels
-                _store_tile(y, at + channel, g.channels, g.channels - channel, count, y0, y1, y2, y3)
+                _store_tile(
+                    y, at + channel, g.channels, g.channels - channel, count, y0, y1, y2, y3
+                )
 
 
 @helper

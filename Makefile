@@ -1,0 +1,39 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/.installed
+
+.PHONY: install demo test bench bench-gpu profiles
+
+install: $(INSTALLED)
+
+$(INSTALLED): setup.cfg
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --editable ".[dev,launchers,tensorboard]"
+	touch $@
+
+DEMO := outputs/demo-$(shell date +%Y%m%d-%H%M%S)
+
+demo: $(INSTALLED)
+	$(BIN)/proxyless search out=$(DEMO)/search
+	$(BIN)/proxyless retrain arch=$(DEMO)/search out=$(DEMO)/retrain
+	$(BIN)/proxyless export model=$(DEMO)/retrain out=$(DEMO)/export
+	$(BIN)/proxyless report run=$(DEMO) out=$(DEMO)/report
+
+test: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/pytest
+
+# Refits the built-in phone profiles. TABLES is a folder with the authors' YAML tables.
+PROFILES := src/proxyless_cli/latency/profiles
+FITS := outputs/profiles-$(shell date +%Y%m%d-%H%M%S)
+
+profiles: $(INSTALLED)
+	$(BIN)/proxyless profile "table=$(TABLES)/mobile_trim.yaml" out=$(FITS)/pixel1 \
+		"credit=Google Pixel 1: fitted to mobile_trim.yaml, measured by Cai, Zhu and Han for ProxylessNAS (han-cai/files)"
+	$(BIN)/proxyless profile "table=$(TABLES)/note10_*.yaml" out=$(FITS)/note10 \
+		"credit=Samsung Galaxy Note10: fitted to the tables of Once-for-All by Cai et al. (mit-han-lab/once-for-all, MIT licence)"
+	cp $(FITS)/pixel1/profile.json $(PROFILES)/pixel1.json
+	cp $(FITS)/note10/profile.json $(PROFILES)/note10.json

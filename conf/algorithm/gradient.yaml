@@ -1,0 +1,6 @@
+# proxyless search algorithm=gradient
+defaults:
+  - base_gradient
+  - _self_
+
+name: gradient

@@ -1,0 +1,7 @@
+# proxyless search hardware=cpu
+# This machine, on ONNX Runtime.
+defaults:
+  - base_hardware
+  - _self_
+
+name: cpu

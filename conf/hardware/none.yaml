@@ -1,0 +1,7 @@
+# proxyless search hardware=none
+# Accuracy alone.
+defaults:
+  - base_hardware
+  - _self_
+
+name: none

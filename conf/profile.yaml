@@ -1,0 +1,6 @@
+# proxyless profile device=cpu
+defaults:
+  - common
+  - space: small
+  - data: digits
+  - device: cpu

@@ -1,0 +1,3 @@
+# proxyless report run=runs/r
+defaults:
+  - common

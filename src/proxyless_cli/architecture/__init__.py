@@ -1,0 +1,1 @@
+"""Networks as data: the stored format, the published networks and the authors' files."""

@@ -1,0 +1,87 @@
+"""The `proxyless` command: picks a subcommand, hands the rest to Hydra, and prints users' errors."""
+
+import contextlib
+import errno
+import os
+import re
+import secrets
+import sys
+import time
+from importlib.metadata import version
+from pathlib import Path
+
+import hydra
+import yaml
+from hydra.core.config_store import ConfigStore
+from hydra.errors import HydraException, MissingConfigException
+from omegaconf.errors import OmegaConfBaseException
+
+from proxyless_cli.commands.arguments import hydra_arguments
+from proxyless_cli.commands.catalog import COMMANDS, CONFIG_PACKAGE
+from proxyless_cli.commands.help import command_help, overview
+from proxyless_cli.commands.job import run_job
+from proxyless_cli.config import SCHEMAS, Settings
+from proxyless_cli.errors import UserError, suggestion
+from proxyless_cli.terminal import printable
+
+_INTERRUPTED = 130
+
+
+def _register_schemas(out: Path) -> None:
+    store = ConfigStore.instance()
+    store.store("base_settings", Settings(out=str(out)))
+    for group, schemas in SCHEMAS.items():
+        for name, schema in schemas.items():
+            store.store(f"base_{name}", schema, group=group)
+
+
+def _explain(error: BaseException) -> str:
+    """Hydra's message, with its cause, and without its advice to add unknown keys with a +."""
+    if isinstance(error, MissingConfigException) and error.options:
+        group, _, option = str(error.missing_cfg_file).rpartition("/")
+        known = [name for name in error.options if not name.startswith("base_")]
+        return f"There is no {group}={option}. {suggestion(option, known)}"
+    lines = f"{error}\n{error.__cause__ or ''}".splitlines()
+    noise = re.compile(r"To append|See https|\s*(reference|object)_type|\s*$")
+    return "\n".join(dict.fromkeys(line for line in lines if not noise.match(line)))
+
+
+def _launch(command: str, arguments: list[str]) -> None:
+    if command not in COMMANDS:
+        raise UserError(f"There is no command '{command}'. {suggestion(command, COMMANDS)}")
+    if {"-h", "--help"} & set(arguments):
+        print(command_help(command))
+        return
+    out = Path("outputs", f"{time.strftime('%Y-%m-%d_%H-%M-%S')}_{command}_{secrets.token_hex(2)}")
+    _register_schemas(out)
+    sys.argv = [f"proxyless {command}", *hydra_arguments(command, arguments)]
+    # Makes Hydra raise errors, and leave printing them to us.
+    os.environ["HYDRA_FULL_ERROR"] = "1"
+    try:
+        hydra.main(f"pkg://{CONFIG_PACKAGE}", command, version_base="1.3")(run_job)()
+    except (HydraException, OmegaConfBaseException, yaml.YAMLError, UnicodeError) as error:
+        raise UserError(_explain(error)) from error
+    except OSError as error:
+        advice = " Free some space; the last checkpoint is kept." * (error.errno == errno.ENOSPC)
+        raise UserError(f"{error}.{advice}") from error
+    finally:
+        # Hydra makes this folder even for a run that is refused, or resumed elsewhere.
+        with contextlib.suppress(OSError):
+            out.rmdir()
+
+
+def main(arguments: list[str] | None = None) -> int:
+    command, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    try:
+        if command in ("-h", "--help", "help"):
+            print(overview())
+        elif command == "--version":
+            print(version("proxyless-cli"))
+        else:
+            _launch(command, rest)
+    except UserError as error:
+        print(f"Error: {printable(str(error))}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    return 0

@@ -1,0 +1,1 @@
+"""The commands. Each is a thin `execute(run)` over the rest of the package."""

@@ -1,0 +1,66 @@
+"""The function that Hydra calls for each job, under any launcher."""
+
+import importlib
+import importlib.util
+import sys
+from pathlib import Path
+
+from hydra.core.hydra_config import HydraConfig
+from hydra.types import RunMode
+from omegaconf import DictConfig, OmegaConf
+
+from proxyless_cli import cores
+from proxyless_cli.commands.run import Run
+from proxyless_cli.commands.stored_settings import make_paths_absolute, resumed_settings, told_keys
+from proxyless_cli.config import Settings
+from proxyless_cli.errors import UserError
+from proxyless_cli.run_files import CHECKPOINT
+from proxyless_cli.storage import fingerprint
+from proxyless_cli.terminal import say
+
+
+def _load_plugin(path: Path) -> None:
+    name = f"proxyless_plugin_{fingerprint(str(path))}"
+    spec = importlib.util.spec_from_file_location(name, path)
+    if not path.is_file() or spec is None or spec.loader is None:
+        raise UserError(f"plugin: there is no Python file {path}.")
+    if name not in sys.modules:
+        sys.modules[name] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(sys.modules[name])
+
+
+def _start(config: DictConfig) -> Run:
+    hydra = HydraConfig.get()
+    command = str(hydra.job.config_name)
+    settings = OmegaConf.to_object(config)
+    assert isinstance(settings, Settings)
+    make_paths_absolute(settings)
+    typed = {override.partition("=")[0] for override in hydra.overrides.task}
+    if settings.resume:
+        return Run(
+            command, resumed_settings(command, settings, typed), set(), Path(settings.resume)
+        )
+    run = Run(
+        command,
+        settings,
+        told_keys(settings, typed, hydra.runtime.choices),
+        Path(hydra.runtime.output_dir),
+    )
+    if hydra.mode == RunMode.MULTIRUN:
+        run.sweep = run.folder.parent
+        swept = [item for item in hydra.overrides.task if not item.startswith("out=")]
+        say(f"\nJob {hydra.job.num}: {' '.join(swept)}", "bold")
+    return run
+
+
+def run_job(config: DictConfig) -> None:
+    run = _start(config)
+    with run.claimed(), cores.sharing():
+        if run.settings.plugin:
+            _load_plugin(Path(run.settings.plugin))
+        try:
+            importlib.import_module(f"proxyless_cli.commands.{run.command}").execute(run)
+        except KeyboardInterrupt:
+            if (run.folder / CHECKPOINT).exists():
+                say(f"Stopped. To continue: {run.hint(run.command, resume=run.folder)}", "yellow")
+            raise

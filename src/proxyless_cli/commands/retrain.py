@@ -1,0 +1,68 @@
+"""proxyless retrain"""
+
+from typing import Any
+
+import torch
+
+from proxyless_cli.architecture.network import Architecture
+from proxyless_cli.architecture.weights import save_weights
+from proxyless_cli.commands.figures import accuracy_row, figure_rows, network_figures
+from proxyless_cli.commands.models import open_blueprint, read_blueprint
+from proxyless_cli.commands.run import Run, shown
+from proxyless_cli.commands.training_inputs import training_inputs
+from proxyless_cli.data.dataset import Dataset, open_dataset
+from proxyless_cli.errors import UserError
+from proxyless_cli.latency.target import Target
+from proxyless_cli.run_files import ARCHITECTURE, WEIGHTS
+from proxyless_cli.terminal import say, summarize
+from proxyless_cli.training.compute import Compute
+from proxyless_cli.training.loop import Loop, Phase
+from proxyless_cli.training.retraining import Retraining
+from proxyless_cli.training.scoring import score
+
+
+def _open(run: Run) -> tuple[Architecture, Dataset]:
+    settings: Any = run.settings
+    blueprint = (
+        read_blueprint(run.folder / ARCHITECTURE) if settings.resume else open_blueprint(run)
+    )
+    given = blueprint.architecture
+    keeps_own = not blueprint.name and "data" not in run.told
+    if keeps_own and "data.resolution" not in run.told:
+        settings.data.resolution = given.resolution
+    dataset = open_dataset(settings.data, given.resolution)
+    classes = len(dataset.card.classes)
+    if keeps_own and classes != given.classes and "data.root" not in run.told:
+        raise UserError(
+            f"The architecture has {given.classes} classes, and data={settings.data.name} has "
+            f"{classes}. Type data= to adapt it, such as data=folder data.root=photos."
+        )
+    settings.data.resolution = dataset.card.resolution
+    return blueprint.adapted(classes, dataset.card.resolution), dataset
+
+
+def execute(run: Run) -> None:
+    settings: Any = run.settings
+    architecture, dataset = _open(run)
+    compute, target = Compute(settings.trainer), Target(settings.hardware)
+    say(f"Data: {dataset.describe()}.")
+    loaders = dataset.load(compute.device, cutout=True)
+    settings.epochs = settings.epochs or dataset.epochs(settings.data.retrain_epochs)
+    architecture.save(run.folder / ARCHITECTURE)
+    run.save_settings()
+
+    torch.manual_seed(settings.seed)
+    network = architecture.build()
+    task = Retraining(network, loaders, settings.optimizer, compute)
+    loop = Loop(task, run.folder, settings.seed, settings.trainer, training_inputs(run, dataset))
+    loop.run(Phase("retrain", settings.epochs, loaders.train.per_epoch))
+    task.finish()
+    save_weights(network, dataset.card, run.folder / WEIGHTS)
+
+    val, test = (score(network, batches, compute) for batches in (loaders.val, loaders.test))
+    figures = {"val_top1": val.top1, "top1": test.top1} | network_figures(architecture, target)
+    run.finish(figures | {"classes": dataset.card.classes, "confusion": test.confusion()})
+    rows = {"Network": architecture.outline(), "Accuracy": accuracy_row(figures)}
+    rows |= figure_rows(figures) | {"Folder": shown(run.folder)}
+    after = run.hint("report", run=run.sweep) if run.sweep else run.hint("export", model=run.folder)
+    summarize("Retraining finished", rows, after)

@@ -1,0 +1,128 @@
+"""proxyless search"""
+
+import time
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+import torch
+
+from proxyless_cli.commands.figures import figure_rows, network_figures
+from proxyless_cli.commands.run import Run, shown
+from proxyless_cli.commands.training_inputs import training_inputs
+from proxyless_cli.data.dataset import Dataset, open_dataset
+from proxyless_cli.errors import UserError, suggestion
+from proxyless_cli.latency.profile import load_profile
+from proxyless_cli.latency.target import Target
+from proxyless_cli.run_files import ARCHITECTURE, PROFILE
+from proxyless_cli.search.algorithms import ALGORITHMS
+from proxyless_cli.search.limits import make_objective
+from proxyless_cli.search.objective import Objective
+from proxyless_cli.search.selection import Finalist, choose
+from proxyless_cli.search.supernet import Supernet
+from proxyless_cli.search.task import SEARCH, WARMUP, SearchTask
+from proxyless_cli.search.warmup import warm_up
+from proxyless_cli.spaces import make_space
+from proxyless_cli.spaces.space import Choices, SearchSpace
+from proxyless_cli.terminal import say, summarize
+from proxyless_cli.training.compute import Compute
+from proxyless_cli.training.loop import Loop, Phase
+
+
+def _price(run: Run, space: SearchSpace, target: Target) -> Objective:
+    stored = run.folder / PROFILE
+    if run.settings.resume and stored.exists():
+        target.profile = load_profile(stored)
+    elif profile := target.profile_for(space):
+        profile.save(stored)
+    if target.profile and target.runtime is None:
+        say(f"Latency is an estimate for {target.name}; nothing is measured on that device.")
+    if target.profile and (lacking := target.profile.lacking(space.blocks)):
+        say(f"{len(lacking)} of {len(space.blocks)} blocks are priced by the profile's regression.")
+    return make_objective(run.settings, space, target.profile)
+
+
+def _check_algorithm(run: Run, target: Target) -> None:
+    config: Any = run.settings.algorithm
+    if config.name not in ALGORITHMS:
+        raise UserError(
+            f"There is no algorithm {config.name}. {suggestion(config.name, ALGORITHMS)}"
+        )
+    if getattr(config, "latency", None) == "measure" and target.runtime is None:
+        raise UserError(
+            f"algorithm.latency=measure needs hardware within reach, not {target.name}."
+        )
+
+
+def _phases(run: Run, dataset: Dataset, steps_per_epoch: int) -> tuple[Phase, Phase]:
+    settings = run.settings
+    settings.epochs = settings.epochs or dataset.epochs(dataset.config.search_epochs)
+    if settings.warmup_epochs is None:
+        settings.warmup_epochs = dataset.epochs(dataset.config.warmup_epochs)
+    return (
+        Phase(WARMUP, settings.warmup_epochs, steps_per_epoch),
+        Phase(SEARCH, settings.epochs, steps_per_epoch),
+    )
+
+
+def execute(run: Run) -> None:
+    settings: Any = run.settings
+    compute, target = Compute(settings.trainer), Target(settings.hardware)
+    _check_algorithm(run, target)
+    dataset = open_dataset(settings.data, settings.space.resolution)
+    say(f"Data: {dataset.describe()}.")
+    space = make_space(settings.space, len(dataset.card.classes), dataset.card.resolution)
+    objective = _price(run, space, target)
+    loaders = dataset.load(compute.device, cutout=False)
+    warmup, search = _phases(run, dataset, loaders.train.per_epoch)
+    run.save_settings()
+
+    def measure(networks: Sequence[Choices], **effort: Any) -> list[float]:
+        return target.measure([space.architecture(choices) for choices in networks], **effort)
+
+    torch.manual_seed(settings.seed)
+    steps = search.steps // settings.algorithm.every
+    kind = ALGORITHMS[settings.algorithm.name]
+    if kind.trains_alphas and not steps:
+        raise UserError("This search is too short for one architecture step. Raise epochs.")
+    supernet = Supernet(space, compute)
+    algorithm = kind(settings.algorithm, supernet, objective, steps, target.runtime and measure)
+    task = SearchTask(algorithm, loaders, settings.optimizer, compute)
+    inputs = training_inputs(run, dataset)
+    loop = Loop(task, run.folder, settings.seed, settings.trainer, inputs)
+    started = time.monotonic()
+    if kind.trains_weights:
+        warm_up(loop, warmup, run.sweep, kind.warmup, inputs)
+        loop.run(search)
+    trained = kind.trains_weights * (warmup.steps + search.steps) * loaders.train.size
+    effort = {"images_trained": trained, "training_seconds": time.monotonic() - started}
+    _conclude(run, space, target, objective, choose(task, settings.seed), effort)
+
+
+def _conclude(
+    run: Run,
+    space: SearchSpace,
+    target: Target,
+    objective: Objective,
+    finalists: list[Finalist],
+    effort: dict[str, float],
+) -> None:
+    winner, latency = finalists[0], objective.term("ms")
+    architecture = space.architecture(winner.choices)
+    architecture.save(run.folder / ARCHITECTURE)
+    figures = network_figures(architecture, target, winner.measured_ms)
+    details = {
+        "space_ms": latency and [latency.costs.least, latency.costs.mean, latency.costs.most],
+        "budget_ms": run.settings.budget_ms,
+        "finalists": [
+            asdict(finalist) | {"predicted_ms": latency and latency.costs.total(finalist.choices)}
+            for finalist in finalists
+        ],
+        "candidates": [[op.label(shape) for op, shape in slot] for slot in space.slots],
+    }
+    run.finish({"val_top1": winner.val_top1} | figures | effort | details)
+    rows = {"Network": architecture.outline()}
+    if winner.val_top1 is not None:
+        rows["Accuracy"] = f"{winner.val_top1:.2f}% on validation images, with supernet weights"
+    rows |= figure_rows(figures) | {"Folder": shown(run.folder)}
+    summarize("Search finished", rows, run.hint("retrain", arch=run.sweep or run.folder))

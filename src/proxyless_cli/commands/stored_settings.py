@@ -1,0 +1,127 @@
+"""A run's config.yaml, and taking settings from it for a later command."""
+
+from dataclasses import asdict, fields, replace
+from functools import reduce
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+import yaml
+from pydantic import TypeAdapter
+
+from proxyless_cli.commands.catalog import (
+    COMMANDS,
+    CONFIG_PACKAGE,
+    GROUPS,
+    all_keys,
+    schemas_of,
+)
+from proxyless_cli.config import Settings
+from proxyless_cli.errors import UserError
+from proxyless_cli.run_files import CONFIG
+from proxyless_cli.storage import blaming, read_yaml, stamp, unstamp, write_text
+
+VERSION = 1
+_DEFAULT_OPTIONS = {"data": "digits", "hardware": "cpu"}
+# These change where a run computes or what it logs, not what it is.
+FREE_ON_RESUME = (
+    "resume",
+    "plugin",
+    "trainer.accelerator",
+    "trainer.checkpoint_seconds",
+    "trainer.tensorboard",
+)
+
+
+def get(settings: Any, key: str) -> Any:
+    return reduce(lambda owner, name: getattr(owner, name, None), key.split("."), settings)
+
+
+def put(settings: Any, key: str, value: Any) -> None:
+    group, _, name = key.rpartition(".")
+    setattr(get(settings, group) if group else settings, name, value)
+
+
+def make_paths_absolute(settings: Settings) -> None:
+    """So that a later command finds them from any folder. Built-in names stay names."""
+    for key, item in all_keys():
+        value = get(settings, key)
+        if item.metadata["path"] and value and (key == "data.root" or Path(value).exists()):
+            put(settings, key, str(Path(value).absolute()))
+
+
+def save_settings(command: str, settings: Settings, folder: Path) -> None:
+    own = {key: value for key, value in asdict(settings).items() if COMMANDS[command].takes(key)}
+    document = stamp("config", VERSION) | {"command": command} | own
+    write_text(folder / CONFIG, yaml.safe_dump(document, sort_keys=False, allow_unicode=True))
+
+
+def _group(group: str, values: dict[str, Any]) -> Any:
+    for schema in schemas_of(group):
+        if set(values) <= {item.name for item in fields(schema)}:
+            return TypeAdapter(schema).validate_python(values)
+    raise ValueError(f"{group} has keys that this release does not know")
+
+
+def load_settings(folder: Path) -> tuple[str, Settings]:
+    path = folder / CONFIG
+    stored = unstamp(read_yaml(path), "config", VERSION, path)
+    with blaming(path):
+        groups = {key: _group(key, stored.pop(key)) for key in GROUPS if stored.get(key)}
+        plain = TypeAdapter(Settings).validate_python(stored)
+    return stored.get("command", ""), replace(plain, **groups)
+
+
+def _default_values(group: str) -> Any:
+    option = files(CONFIG_PACKAGE) / group / f"{_DEFAULT_OPTIONS[group]}.yaml"
+    values = yaml.safe_load(option.read_bytes())
+    del values["defaults"]
+    return _group(group, values)
+
+
+def told_keys(settings: Settings, typed: set[str], options: dict[str, str]) -> set[str]:
+    """What was typed, and what an experiment changed in the groups that can be inherited."""
+    told = set(typed)
+    for group, default in _DEFAULT_OPTIONS.items():
+        if options.get(group, default) != default:
+            told.add(group)
+        elif get(settings, group) is not None:
+            usual, now = asdict(_default_values(group)), asdict(get(settings, group))
+            told |= {f"{group}.{name}" for name in usual if now[name] != usual[name]}
+    return told
+
+
+def inherit(settings: Settings, told: set[str], folder: Path) -> None:
+    """Take the data and hardware of the run in `folder`, except where told otherwise."""
+    _, stored = load_settings(folder)
+    for group in _DEFAULT_OPTIONS:
+        if group not in told and get(settings, group) and get(stored, group):
+            changes = {key: get(settings, key) for key in told if key.startswith(f"{group}.")}
+            setattr(settings, group, getattr(stored, group))
+            for key, value in changes.items():
+                put(settings, key, value)
+
+
+def resumed_settings(command: str, settings: Settings, typed: set[str]) -> Settings:
+    assert settings.resume is not None
+    folder = Path(settings.resume)
+    if not (folder / CONFIG).is_file():
+        raise UserError(f"resume={folder} is not a run folder: it has no {CONFIG}.")
+    stored_command, stored = load_settings(folder)
+    if stored_command != command:
+        raise UserError(f"{folder} is a run of `proxyless {stored_command}`, not of {command}.")
+    # A plugin is code, so it runs only when typed, never because a file names it.
+    stored.out, stored.plugin = settings.resume, None
+    changed = []
+    for key in sorted(key for key in typed if not key.startswith("hydra")):
+        compared = f"{key}.name" if key in GROUPS and get(stored, f"{key}.name") else key
+        if key in FREE_ON_RESUME:
+            put(stored, key, get(settings, key))
+        elif get(stored, compared) != get(settings, compared):
+            changed.append(key)
+    if changed:
+        raise UserError(
+            f"A run resumes with its own settings, and these differ: {', '.join(changed)}. "
+            f"Type only resume={folder}, or start a new run."
+        )
+    return stored

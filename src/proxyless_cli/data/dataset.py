@@ -1,0 +1,98 @@
+"""The data of one run, with every setting that the config left open decided."""
+
+import contextlib
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from proxyless_cli.architecture.weights import ModelCard
+from proxyless_cli.config import DataConfig
+from proxyless_cli.data.augment import Augmentation, Normalizer
+from proxyless_cli.data.batches import Batches
+from proxyless_cli.data.images import DECODING_ERRORS, Images, View
+from proxyless_cli.data.pixels import Pixels, open_all
+from proxyless_cli.data.sources import open_source
+from proxyless_cli.data.splits import Splits, make_splits
+
+_LARGEST_SHIFTED = 64
+_USUAL_CROP_PCT = 0.875
+# Training crops come from a copy this much larger than the input, so few are enlarged by much.
+_CROP_HEADROOM = 1.25
+_MOST_STRETCH = 4
+
+
+class Loaders(NamedTuple):
+    train: Batches
+    val: Batches
+    test: Batches
+
+
+def _typical_side(images: Images) -> int:
+    sides = []
+    for index in np.linspace(0, len(images) - 1, 64, dtype=int):
+        with contextlib.suppress(*DECODING_ERRORS):
+            sides.append(images.short_side(index))
+    return int(np.median(sides)) if sides else _LARGEST_SHIFTED
+
+
+def inference_view(card: ModelCard) -> View:
+    return View(card.resolution, card.crop_pct)
+
+
+def held_out_batches(
+    pixels: Pixels, images: Images, card: ModelCard, size: int, device: torch.device
+) -> Batches:
+    return Batches(pixels, images.labels, size, Normalizer(card, device), device)
+
+
+@dataclass(frozen=True)
+class Dataset:
+    config: DataConfig
+    splits: Splits
+    card: ModelCard
+    augment: str
+
+    def epochs(self, usual: int) -> int:
+        stretch = self.config.stretch_below / len(self.splits.train)
+        return math.ceil(usual * min(max(stretch, 1), _MOST_STRETCH))
+
+    def describe(self) -> str:
+        counts = " / ".join(f"{len(images):,}" for images in self.splits)
+        classes, size = len(self.card.classes), self.card.resolution
+        return f"{classes} classes at {size} px; {counts} training / validation / test images"
+
+    def load(self, device: torch.device, cutout: bool) -> Loaders:
+        config, card = self.config, self.card
+        views = [inference_view(card)] * 3
+        if self.augment == "crop":
+            views[0] = View(round(card.resolution * _CROP_HEADROOM), None)
+        train, *held_out = open_all(list(zip(self.splits, views, strict=True)))
+        augmentation = Augmentation(
+            self.augment, config.flip, config.min_crop_area, config.cutout * cutout, card.resolution
+        )
+        labels, normalize = self.splits.train.labels, Normalizer(card, device)
+        return Loaders(
+            Batches(train, labels, config.batch_size, normalize, device, augmentation),
+            *(
+                held_out_batches(pixels, images, card, config.batch_size, device)
+                for pixels, images in zip(held_out, self.splits[1:], strict=True)
+            ),
+        )
+
+
+def open_dataset(config: DataConfig, preferred_resolution: int) -> Dataset:
+    source = open_source(config)
+    splits = make_splits(source, config)
+    is_noise = config.name == "synthetic"
+    side = preferred_resolution if is_noise else _typical_side(splits.train)
+    resolution = config.resolution or max(4, min(side, preferred_resolution))
+    augment = config.augment
+    if augment == "auto":
+        augment = "shift" if side <= _LARGEST_SHIFTED else "crop"
+    crop_pct = config.crop_pct or (_USUAL_CROP_PCT if augment == "crop" else 1.0)
+    normalization = tuple(config.mean), tuple(config.std)
+    card = ModelCard(tuple(source.classes), resolution, crop_pct, *normalization)
+    return Dataset(config, splits, card, augment)

@@ -1,0 +1,1 @@
+"""Latency: measuring a device, storing what was measured, and predicting from it."""

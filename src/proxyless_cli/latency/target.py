@@ -1,0 +1,116 @@
+"""The hardware that a run aims at: where its prices come from, and whether it can be measured."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from proxyless_cli import cores
+from proxyless_cli.architecture.network import Architecture
+from proxyless_cli.config import HardwareConfig
+from proxyless_cli.errors import UserError, suggestion
+from proxyless_cli.latency.profile import Profile, load_profile
+from proxyless_cli.latency.profiler import extend_profile, measure_profile
+from proxyless_cli.latency.tables import profile_from_tables
+from proxyless_cli.ops.base import Block
+from proxyless_cli.run_files import PROFILE
+from proxyless_cli.runtimes.onnx_runtime import OnnxRuntime
+from proxyless_cli.runtimes.runtime import Runtime, time_interleaved
+from proxyless_cli.spaces.space import SearchSpace
+from proxyless_cli.storage import cache_folder, fingerprint
+from proxyless_cli.terminal import say
+
+BUILT_IN = {path.stem: path for path in Path(__file__).with_name("profiles").glob("*.json")}
+
+# A cached profile serves a space or network if it lacks at most this share of its blocks.
+_MOST_LACKING = 0.15
+
+
+def _open_profile(name: str) -> Profile:
+    path = BUILT_IN.get(name, Path(name))
+    if path.is_dir():
+        path /= PROFILE
+    if not path.exists():
+        raise UserError(
+            f"hardware.profile: there is no file {path}, and no built-in profile of that name. "
+            + suggestion(name, BUILT_IN)
+        )
+    is_table = path.suffix.lower() in (".yaml", ".yml")
+    return profile_from_tables([path]) if is_table else load_profile(path)
+
+
+class Target:
+    """`runtime` is None when the hardware is out of reach; `profile`, until there is one."""
+
+    def __init__(self, config: HardwareConfig) -> None:
+        self.config = config
+        self.profile = _open_profile(config.profile) if config.profile else None
+        self.runtime: Runtime | None = None
+        if self.profile and config.name in ("flops", "none"):
+            raise UserError(f"hardware={config.name} takes no profile. Use hardware=cpu or mobile.")
+        if config.name == "cpu" and self.profile is None:
+            self.runtime = OnnxRuntime(config.threads, config.batch)
+        elif config.name == "cpu" and self.profile:
+            made_on = self.profile.device
+            runtime = OnnxRuntime(made_on.threads or 1, made_on.batch or 1)
+            self.runtime = runtime if runtime.device == made_on else None
+
+    @property
+    def name(self) -> str:
+        source = self.runtime or self.profile
+        return str(source.device) if source else self.config.name
+
+    def _cache(self) -> Path:
+        assert self.runtime is not None
+        folder = cache_folder("profiles") / fingerprint(self.runtime.device)
+        folder.mkdir(exist_ok=True)
+        return folder
+
+    def _nearest_cached(self, blocks: list[Block]) -> Profile | None:
+        """The newest profile that has all these blocks or, failing that, nearly all."""
+        usable = []
+        for path in sorted(self._cache().glob("*.json"), key=lambda path: -path.stat().st_mtime):
+            try:
+                profile = load_profile(path)
+            except UserError:
+                continue  # Made with a plugin or another release.
+            if not (lacking := profile.lacking(blocks)):
+                return profile
+            if len(lacking) <= _MOST_LACKING * len(blocks):
+                usable.append(profile)
+        return usable[0] if usable else None
+
+    def profile_for(self, space: SearchSpace, afresh: bool = False) -> Profile | None:
+        """A profile that prices the space, measuring whatever the cache lacks."""
+        if self.config.profile or self.runtime is None:
+            return self.profile
+        blocks = space.blocks
+        path = self._cache() / f"{fingerprint(blocks)}.json"
+        with cores.one_at_a_time(path):
+            cached = None if afresh else self._nearest_cached(blocks)
+            if cached is None:
+                say(f"Profiling {len(blocks)} blocks on {self.name}.")
+                self.profile = measure_profile(space, self.runtime, self.config)
+            elif lacking := cached.lacking(blocks):
+                say(f"Profiling the {len(lacking)} blocks that the cached profile lacks.")
+                self.profile = extend_profile(cached, lacking, self.runtime, self.config)
+            else:
+                say(f"Using the cached profile of {self.name}.")
+                self.profile = cached
+            if self.profile is not cached:
+                self.profile.save(path)
+        return self.profile
+
+    def profile_covering(self, architecture: Architecture) -> Profile | None:
+        """A profile that can price one network, without measuring anything."""
+        if self.profile is None and self.runtime is not None:
+            self.profile = self._nearest_cached(architecture.blocks)
+        return self.profile
+
+    def measure(
+        self, architectures: Sequence[Architecture], rounds: int = 9, seconds: float = 0.08
+    ) -> list[float]:
+        assert self.runtime is not None
+        subjects = [(network.build, network.input_shape) for network in architectures]
+        times = time_interleaved(self.runtime, subjects, rounds, [seconds] * len(subjects))
+        return np.median(times, axis=1).tolist()

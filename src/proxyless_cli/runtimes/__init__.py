@@ -1,0 +1,1 @@
+"""Converting networks for a runtime, and timing them on it."""

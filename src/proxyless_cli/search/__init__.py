@@ -1,0 +1,1 @@
+"""The search: a supernet, an objective, the algorithms, and the final choice."""

@@ -1,0 +1,60 @@
+"""A network with its optimiser: the weight step of warm-up, search and retraining."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from proxyless_cli.config import OptimizerConfig
+from proxyless_cli.data.batches import Batch
+from proxyless_cli.training.compute import Compute
+
+
+def _make_optimizer(
+    network: nn.Module, config: OptimizerConfig, fused: bool
+) -> torch.optim.Optimizer:
+    parameters = list(network.parameters())
+    groups = [
+        {"params": [p for p in parameters if p.dim() > 1], "weight_decay": config.weight_decay},
+        {"params": [p for p in parameters if p.dim() <= 1], "weight_decay": 0.0},
+    ]
+    if config.name == "adamw":
+        return torch.optim.AdamW(groups, config.lr, (config.momentum, 0.999), fused=fused)
+    optimizer = torch.optim.SGD(groups, config.lr, config.momentum, nesterov=True, fused=fused)
+    # Fused SGD fails on a step where only some parameters have momentum yet, as in a supernet.
+    for parameter in parameters:
+        optimizer.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
+    return optimizer
+
+
+class Learner:
+    def __init__(self, network: nn.Module, config: OptimizerConfig, compute: Compute) -> None:
+        self.network, self._config, self._compute = compute.prepare(network), config, compute
+        self._optimizer = _make_optimizer(network, config, fused=compute.device.type != "mps")
+
+    def _schedule(self, progress: float) -> float:
+        ramp = min(1.0, progress / self._config.ramp) if self._config.ramp else 1.0
+        return ramp * (1 + math.cos(math.pi * progress)) / 2
+
+    def step(self, batch: Batch, progress: float, lr_factor: float = 1.0) -> dict[str, Tensor]:
+        for group in self._optimizer.param_groups:
+            group["lr"] = self._config.lr * lr_factor * self._schedule(progress)
+        with self._compute.autocast():
+            logits = self.network(batch.images)
+            smoothing = self._config.label_smoothing
+            loss = functional.cross_entropy(logits, batch.labels, label_smoothing=smoothing)
+        loss.backward()
+        self._optimizer.step()
+        # Gradients go back to None, so momentum and decay skip the paths that the next step omits.
+        self._optimizer.zero_grad()
+        correct = logits.argmax(dim=1) == batch.labels
+        return {"train_loss": loss.detach(), "train_top1": 100 * correct.float().mean()}
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"network": self.network.state_dict(), "optimizer": self._optimizer.state_dict()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.network.load_state_dict(state["network"])
+        self._optimizer.load_state_dict(state["optimizer"])

@@ -1,0 +1,52 @@
+"""Training one architecture from scratch."""
+
+from typing import Any
+
+from torch import Tensor, nn
+
+from proxyless_cli.config import OptimizerConfig
+from proxyless_cli.data.dataset import Loaders
+from proxyless_cli.ops.tree import DropPath
+from proxyless_cli.training.compute import Compute
+from proxyless_cli.training.learner import Learner
+from proxyless_cli.training.loop import Phase, Step
+from proxyless_cli.training.scoring import recalibrate, score
+
+CALIBRATION_IMAGES = 2000
+
+
+def calibrate(network: nn.Module, loaders: Loaders, compute: Compute, images: int) -> None:
+    """Recompute BatchNorm's statistics on the same training images every time."""
+    count = min(loaders.train.per_epoch, -(-images // loaders.train.size))
+    recalibrate(network, (loaders.train.random((0,), number) for number in range(count)), compute)
+
+
+class Retraining:
+    def __init__(
+        self, network: nn.Module, loaders: Loaders, config: OptimizerConfig, compute: Compute
+    ) -> None:
+        self._learner = Learner(network, config, compute)
+        self._loaders, self._config, self._compute = loaders, config, compute
+        self._drop_paths = [module for module in network.modules() if isinstance(module, DropPath)]
+
+    def step(self, step: Step) -> dict[str, Tensor]:
+        for module in self._drop_paths:
+            module.rate = self._config.drop_path * step.progress
+        batch = self._loaders.train.random(step.stream("train"), step.number)
+        return self._learner.step(batch, step.progress)
+
+    def evaluate(self, phase: Phase) -> dict[str, Any]:
+        result = score(self._learner.network, self._loaders.val, self._compute)
+        return {"val_loss": result.loss, "val_top1": result.top1}
+
+    def finish(self) -> None:
+        """The running statistics lag in a short run, and DropPath has widened them."""
+        for module in self._drop_paths:
+            module.rate = 0.0
+        calibrate(self._learner.network, self._loaders, self._compute, CALIBRATION_IMAGES)
+
+    def state_dict(self) -> dict[str, Any]:
+        return self._learner.state_dict()
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._learner.load_state_dict(state)

@@ -1,0 +1,61 @@
+"""Running a network over held-out images."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import nn
+from torch.nn import functional
+
+from proxyless_cli import cores
+from proxyless_cli.data.batches import Batch
+from proxyless_cli.training.compute import Compute
+
+
+class Score(NamedTuple):
+    loss: float
+    labels: np.ndarray
+    predictions: np.ndarray
+
+    @property
+    def top1(self) -> float:
+        return 100 * float(np.mean(self.labels == self.predictions))
+
+    def confusion(self) -> list[list[int]]:
+        """[true class, predicted class, images] for each pair that occurs."""
+        pairs, counts = np.unique([self.labels, self.predictions], axis=1, return_counts=True)
+        return np.vstack([pairs, counts]).T.tolist()
+
+
+@contextmanager
+def inference(network: nn.Module, compute: Compute) -> Iterator[None]:
+    network.eval()
+    with torch.no_grad(), compute.autocast():
+        yield
+    network.train()
+
+
+def score(network: nn.Module, batches: Iterable[Batch], compute: Compute) -> Score:
+    rows = []
+    with inference(network, compute):
+        for images, labels in batches:
+            logits = network(images).float()
+            losses = functional.cross_entropy(logits, labels, reduction="none")
+            rows.append((losses, labels, logits.argmax(dim=1)))
+    losses, labels, predictions = (torch.cat(column).cpu() for column in zip(*rows, strict=True))
+    return Score(losses.mean().item(), labels.numpy(), predictions.numpy())
+
+
+def recalibrate(network: nn.Module, batches: Iterable[Batch], compute: Compute) -> None:
+    """Replace BatchNorm's running statistics with the average over these batches."""
+    norms = {norm: norm.momentum for norm in network.modules() if isinstance(norm, nn.BatchNorm2d)}
+    with torch.no_grad(), compute.autocast():
+        for seen, batch in enumerate(batches, start=1):
+            for norm in norms:
+                norm.momentum = 1 / seen
+            network(batch.images)
+            cores.offer()
+    for norm, momentum in norms.items():
+        norm.momentum = momentum
