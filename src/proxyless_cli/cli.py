@@ -27,9 +27,9 @@ from proxyless_cli.terminal import printable
 _INTERRUPTED = 130
 
 
-def _register_schemas(out: Path) -> None:
+def register_schemas(out: str) -> None:
     store = ConfigStore.instance()
-    store.store("base_settings", Settings(out=str(out)))
+    store.store("base_settings", Settings(out=out))
     for group, schemas in SCHEMAS.items():
         for name, schema in schemas.items():
             store.store(f"base_{name}", schema, group=group)
@@ -53,7 +53,7 @@ def _launch(command: str, arguments: list[str]) -> None:
         print(command_help(command))
         return
     out = Path("outputs", f"{time.strftime('%Y-%m-%d_%H-%M-%S')}_{command}_{secrets.token_hex(2)}")
-    _register_schemas(out)
+    register_schemas(str(out))
     sys.argv = [f"proxyless {command}", *hydra_arguments(command, arguments)]
     # Makes Hydra raise errors, and leave printing them to us.
     os.environ["HYDRA_FULL_ERROR"] = "1"

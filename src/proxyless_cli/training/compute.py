@@ -1,8 +1,11 @@
 """Where a run computes, and the settings that make that fast."""
 
 import ctypes
+import mmap
+import os
 import platform
 from contextlib import AbstractContextManager
+from functools import cache
 from typing import TypeVar
 
 import torch
@@ -13,15 +16,25 @@ from proxyless_cli.errors import UserError
 from proxyless_cli.ops.chain import use_kernels
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+_MADV_HUGEPAGE = 14
+_HEAP_BYTES = 8 * 2**30
 _Module = TypeVar("_Module", bound=nn.Module)
 
 
-def _keep_freed_memory() -> None:
-    """By default glibc unmaps each large tensor, and the next step faults its pages in again."""
-    if platform.libc_ver()[0] == "glibc":
-        libc = ctypes.CDLL(None)
-        libc.mallopt(_M_MMAP_MAX, 0)
-        libc.mallopt(_M_TRIM_THRESHOLD, -1)
+@cache
+def _tune_allocator() -> None:
+    if platform.libc_ver()[0] != "glibc":
+        return
+    libc = ctypes.CDLL(None)
+    # By default glibc unmaps each large tensor, and the next step faults its pages in again.
+    libc.mallopt(_M_MMAP_MAX, 0)
+    libc.mallopt(_M_TRIM_THRESHOLD, -1)
+    # Grow the heap without touching it, and ask for huge pages wherever it is touched later.
+    size = ctypes.c_size_t(min(_HEAP_BYTES, mmap.PAGESIZE * os.sysconf("SC_PHYS_PAGES") // 4))
+    libc.malloc.restype = ctypes.c_void_p
+    if address := libc.malloc(size):
+        libc.madvise(ctypes.c_void_p(address & -mmap.PAGESIZE), size, _MADV_HUGEPAGE)
+        libc.free(ctypes.c_void_p(address))
 
 
 class Compute:
@@ -40,7 +53,7 @@ class Compute:
             raise UserError("trainer.precision=bf16 needs CUDA; elsewhere it is slower.")
         self.config, self.device = config, torch.device(name)
         if name == "cpu":
-            _keep_freed_memory()
+            _tune_allocator()
 
     def prepare(self, network: _Module) -> _Module:
         network.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]

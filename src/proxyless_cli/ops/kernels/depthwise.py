@@ -16,9 +16,10 @@ from proxyless_cli.ops.kernels.norm import (
     activate,
     add_sums,
     clear,
-    clear_sums,
     helper,
     kernel,
+    own,
+    own_cleared,
     padded,
     share,
     table_row,
@@ -32,6 +33,7 @@ from proxyless_cli.ops.kernels.vector import (
     load,
     load_float,
     load_lanes,
+    prefetch,
     splat,
     store,
     store_float,
@@ -83,21 +85,19 @@ def _pack(weight: int, taps: int, g: Geometry) -> None:
 def _unpack_sum(d_taps: int, d_weight: int, g: Geometry, threads: int) -> None:
     area = g.size * g.size
     length = padded(g.channels) * area
+    total = own(d_taps, length, 0)
     for thread in range(1, threads):
         for at in range(0, length, LANES):
-            store(d_taps, at, load(d_taps, at) + load(d_taps, thread * length + at))
+            store(total, at, load(total, at) + load(own(d_taps, length, thread), at))
     for channel in range(g.channels):
         first = (channel & -LANES) * area + (channel & (LANES - 1))
         for tap in range(area):
-            store_float(d_weight, channel * area + tap, load_float(d_taps, first + tap * LANES))
+            store_float(d_weight, channel * area + tap, load_float(total, first + tap * LANES))
 
 
 @helper
 def _own_ring(rings: int, g: Geometry, thread: int) -> int:
-    length = padded(g.channels) * g.ring_rows * g.ring_columns
-    ring = rings + 4 * thread * length
-    clear(ring, 0, length)
-    return ring
+    return own_cleared(rings, padded(g.channels) * g.ring_rows * g.ring_columns, thread)
 
 
 @helper
@@ -128,6 +128,7 @@ def _forward(
                     store(ring, _ring_at(g, channel, filled, column), activate(z, activation))
                 at += g.channels
             filled += 1
+        unread = (image * g.height + filled) * g.width * g.channels
         first_row, end_row = _taps_within(g, top, top, g.height)
         for column in range(0, g.out_width, TILE):
             count = min(TILE, g.out_width - column)
@@ -135,19 +136,33 @@ def _forward(
             first, end = _taps_within(g, left, left + (count - 1) * g.stride, g.width)
             for channel in range(0, g.channels, LANES):
                 y0 = y1 = y2 = y3 = splat(0.0)
-                for row in range(first_row, end_row):
-                    source = _ring_at(g, channel, top + row * g.dilation, left)
-                    for tap in range(first, end):
-                        weight = load(taps, _tap_at(g, channel, row, tap))
-                        at = source + tap * g.dilation * LANES
+                # While loops, because LLVM would unroll these for trip counts that never come.
+                row = first_row
+                while row < end_row:
+                    at = _ring_at(g, channel, top + row * g.dilation, left + first * g.dilation)
+                    tap, last = _tap_at(g, channel, row, first), _tap_at(g, channel, row, end)
+                    while tap < last:
+                        weight = load(taps, tap)
                         y0 = fma(weight, load(ring, at), y0)
                         y1 = fma(weight, load(ring, at + step), y1)
                         y2 = fma(weight, load(ring, at + 2 * step), y2)
                         y3 = fma(weight, load(ring, at + 3 * step), y3)
-                at = ((image * g.out_height + out_row) * g.out_width + column) * g.channels
-                _store_tile(
-                    y, at + channel, g.channels, g.channels - channel, count, y0, y1, y2, y3
-                )
+                        at += g.dilation * LANES
+                        tap += LANES
+                    row += 1
+                at = ((image * g.out_height + out_row) * g.out_width + column) * g.channels + channel
+                _store_tile(y, at, g.channels, g.channels - channel, count, y0, y1, y2, y3)
+                _prefetch_tile(y, at + 2 * TILE * g.channels, g.channels)
+                # The rows that the ring takes next arrive while this one is computed.
+                for _ in range(g.stride * g.stride):
+                    _prefetch_tile(x, unread, LANES)
+                    unread += TILE * LANES
+
+
+@helper
+def _prefetch_tile(address: int, at: int, step: int) -> None:
+    for column in range(TILE):
+        prefetch(address, at + column * step)
 
 
 @helper
@@ -232,7 +247,6 @@ def _backward_row(
     g: Geometry,
     image: int,
     in_row: int,
-    thread: int,
 ) -> None:
     """Both gradients at once: each product needs the same shifted output gradients."""
     # Strides are 1 or 2, and dilation comes only with stride 1, so shifts replace divisions.
@@ -255,6 +269,8 @@ def _backward_row(
             for channel in range(0, g.channels, LANES):
                 lanes = g.channels - channel
                 at = ((image * g.height + in_row) * g.width + column) * g.channels + channel
+                _prefetch_tile(x, at + 2 * TILE * step, step)
+                _prefetch_tile(dz, at + 2 * TILE * step, step)
                 scale = table_row(table, SCALE, channel, g.channels)
                 shift = table_row(table, SHIFT, channel, g.channels)
                 x0, z0, a0 = _input_at(x, at, lanes, count > 0, scale, shift, activation)
@@ -288,7 +304,7 @@ def _backward_row(
                 mean = table_row(table, MEAN, channel, g.channels)
                 moment = fma(d1, x1 - mean, d0 * (x0 - mean))
                 moment = fma(d3, x3 - mean, fma(d2, x2 - mean, moment))
-                add_sums(sums, thread, channel, g.channels, (d0 + d1) + (d2 + d3), moment)
+                add_sums(sums, channel, g.channels, (d0 + d1) + (d2 + d3), moment)
 
 
 @worker
@@ -308,11 +324,9 @@ def _backward_share(
 ) -> None:
     g = Geometry(*sizes)
     ring = _own_ring(rings, g, thread)
-    clear_sums(sums, thread, g.channels)
+    sums = own_cleared(sums, 2 * padded(g.channels), thread)
     if d_taps:
-        length = padded(g.channels) * g.size * g.size
-        d_taps += 4 * thread * length
-        clear(d_taps, 0, length)
+        d_taps = own_cleared(d_taps, padded(g.channels) * g.size * g.size, thread)
     start, stop = share(g.images, thread, threads)
     for image in range(start, stop):
         filled = 0
@@ -325,7 +339,7 @@ def _backward_share(
                         store(ring, _ring_at(g, channel, filled, column), gradient)
                     at += g.channels
                 filled += 1
-            _backward_row(x, dz, taps, d_taps, table, sums, activation, ring, g, image, row, thread)
+            _backward_row(x, dz, taps, d_taps, table, sums, activation, ring, g, image, row)
 
 
 @kernel

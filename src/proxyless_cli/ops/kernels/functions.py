@@ -35,8 +35,12 @@ def _dense(x: Tensor) -> Tensor:
     return x.contiguous(memory_format=torch.channels_last)
 
 
+def _new_scratch(x: Tensor, floats_per_thread: int) -> Tensor:
+    return x.new_empty(norm.GAP + _THREADS * (floats_per_thread + norm.GAP))
+
+
 def _new_sums(x: Tensor) -> Tensor:
-    return x.new_empty(_THREADS * 2 * _padded(x.shape[1]))
+    return _new_scratch(x, 2 * _padded(x.shape[1]))
 
 
 def _table(x: Tensor, layer: nn.BatchNorm2d | None) -> Tensor:
@@ -108,7 +112,7 @@ def _geometry(x: Tensor, conv: nn.Conv2d) -> depthwise.Geometry:
 
 
 def _new_rings(x: Tensor, g: depthwise.Geometry) -> Tensor:
-    return x.new_empty(_THREADS * _padded(g.channels) * g.ring_rows * g.ring_columns)
+    return _new_scratch(x, _padded(g.channels) * g.ring_rows * g.ring_columns)
 
 
 class _NormDepthwise(torch.autograd.Function):
@@ -141,7 +145,7 @@ class _NormDepthwise(torch.autograd.Function):
         d_filters = d_taps = None
         if ctx.needs_input_grad[3]:
             d_filters = x.new_empty(g.channels, 1, g.size, g.size)
-            d_taps = x.new_empty(_THREADS * len(taps))
+            d_taps = _new_scratch(x, len(taps))
         buffers = x, dy, dz, d_filters, taps, d_taps, table, sums
         addresses = [0 if buffer is None else buffer.data_ptr() for buffer in buffers]
         depthwise.backward(*addresses, activation, rings.data_ptr(), tuple(g), _THREADS)

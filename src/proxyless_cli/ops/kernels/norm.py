@@ -16,6 +16,7 @@ from proxyless_cli.ops.kernels.vector import (
     load,
     load_float,
     load_lanes,
+    prefetch,
     splat,
     store,
     store_float,
@@ -25,6 +26,9 @@ from proxyless_cli.ops.kernels.vector import (
 
 LINEAR, RELU, RELU6, HARDSWISH = range(4)
 MEAN, INVERSE_STD, SCALE, SHIFT = range(4)
+
+# Floats between threads' scratch areas. Within a page, prefetchers make them steal cache lines.
+GAP = 1024
 
 helper = njit(forceinline=True, error_model="numpy", no_cpython_wrapper=True, _nrt=False)
 worker = njit(error_model="numpy", no_cpython_wrapper=True, _nrt=False)
@@ -70,20 +74,23 @@ def table_row(table: int, row: int, channel: int, channels: int) -> Vector:
 
 
 @helper
-def add_sums(
-    sums: int, thread: int, channel: int, channels: int, first: Vector, second: Vector
-) -> None:
-    at = 2 * thread * padded(channels) + channel
-    store(sums, at, load(sums, at) + first)
-    at += padded(channels)
-    store(sums, at, load(sums, at) + second)
+def own(scratch: int, length: int, thread: int) -> int:
+    """The address of a thread's `length` floats."""
+    return scratch + 4 * (GAP + thread * (length + GAP))
+
+
+@helper
+def add_sums(own_sums: int, channel: int, channels: int, first: Vector, second: Vector) -> None:
+    store(own_sums, channel, load(own_sums, channel) + first)
+    at = padded(channels) + channel
+    store(own_sums, at, load(own_sums, at) + second)
 
 
 @helper
 def _total(sums: int, which: int, channel: int, channels: int, threads: int) -> float:
-    total = 0.0
+    total, width = 0.0, padded(channels)
     for thread in range(threads):
-        total += load_float(sums, (2 * thread + which) * padded(channels) + channel)
+        total += load_float(own(sums, 2 * width, thread), which * width + channel)
     return total
 
 
@@ -94,28 +101,42 @@ def clear(address: int, start: int, stop: int) -> None:
 
 
 @helper
-def clear_sums(sums: int, thread: int, channels: int) -> None:
-    clear(sums, 2 * thread * padded(channels), 2 * (thread + 1) * padded(channels))
+def own_cleared(scratch: int, length: int, thread: int) -> int:
+    address = own(scratch, length, thread)
+    clear(address, 0, length)
+    return address
 
 
 # Pixels summed in registers before one addition to memory.
 _RUN = 16
 
 
+@helper
+def _runs_backwards(start: int, stop: int) -> range:
+    """Sums start at the end, which the layer before has just left in the cache."""
+    return range(start + (stop - start - 1) // _RUN * _RUN, start - 1, -_RUN)
+
+
+@helper
+def _prefetch_next_run(address: int, run: int, pixel: int, channel: int, channels: int) -> None:
+    prefetch(address, (run - 2 * _RUN) * channels + channel * _RUN + (pixel - run) * LANES)
+
+
 @worker
 def _moments(x: int, sums: int, pixels: int, channels: int, thread: int, threads: int) -> None:
-    clear_sums(sums, thread, channels)
+    sums = own_cleared(sums, 2 * padded(channels), thread)
     start, stop = share(pixels, thread, threads)
-    for run in range(start, stop, _RUN):
+    for run in _runs_backwards(start, stop):
         for channel in range(0, channels, LANES):
             lanes = channels - channel
             # Measuring from the first pixel avoids cancellation when the mean dwarfs the spread.
             origin = load_lanes(x, channel, lanes)
             first = second = splat(0.0)
             for pixel in range(run, min(run + _RUN, stop)):
+                _prefetch_next_run(x, run, pixel, channel, channels)
                 offset = load_lanes(x, pixel * channels + channel, lanes) - origin
                 first, second = first + offset, fma(offset, offset, second)
-            add_sums(sums, thread, channel, channels, first, second)
+            add_sums(sums, channel, channels, first, second)
 
 
 @kernel
@@ -191,9 +212,9 @@ def _gradient_sums(
     thread: int,
     threads: int,
 ) -> None:
-    clear_sums(sums, thread, channels)
+    sums = own_cleared(sums, 2 * padded(channels), thread)
     start, stop = share(pixels, thread, threads)
-    for run in range(start, stop, _RUN):
+    for run in _runs_backwards(start, stop):
         for channel in range(0, channels, LANES):
             lanes = channels - channel
             mean = table_row(table, MEAN, channel, channels)
@@ -201,12 +222,14 @@ def _gradient_sums(
             shift = table_row(table, SHIFT, channel, channels)
             first = second = splat(0.0)
             for pixel in range(run, min(run + _RUN, stop)):
+                _prefetch_next_run(x, run, pixel, channel, channels)
+                _prefetch_next_run(dy, run, pixel, channel, channels)
                 at = pixel * channels + channel
                 value = load_lanes(x, at, lanes)
                 z = fma(value, scale, shift)
                 dz = through_activation(load_lanes(dy, at, lanes), z, activation)
                 first, second = first + dz, fma(dz, value - mean, second)
-            add_sums(sums, thread, channel, channels, first, second)
+            add_sums(sums, channel, channels, first, second)
 
 
 @worker
@@ -254,15 +277,16 @@ def backward(
         for thread in prange(threads):
             _gradient_sums(x, dy, table, sums, activation, pixels, channels, thread + 0, threads)
     width = padded(channels)
+    # The first thread's sums are spent here, and make room for the means that every pixel needs.
+    means = own(sums, 2 * width, 0)
     for channel in range(channels):
         inverse_std = load_float(table, INVERSE_STD * width + channel)
         bias_gradient = _total(sums, 0, channel, channels, threads)
         weight_gradient = _total(sums, 1, channel, channels, threads) * inverse_std
         store_float(d_bias, channel, bias_gradient)
         store_float(d_weight, channel, weight_gradient)
-        # The first thread's sums are spent, so they take the means that every pixel needs.
-        store_float(sums, channel, bias_gradient / pixels)
-        store_float(sums, width + channel, weight_gradient * inverse_std / pixels)
+        store_float(means, channel, bias_gradient / pixels)
+        store_float(means, width + channel, weight_gradient * inverse_std / pixels)
     for thread in prange(threads):
         start, stop = share(pixels, thread + 0, threads)
-        _input_gradient(x, dy, dx, table, sums, activation, start, stop, channels)
+        _input_gradient(x, dy, dx, table, means, activation, start, stop, channels)
