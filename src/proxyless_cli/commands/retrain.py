@@ -13,6 +13,7 @@ from proxyless_cli.commands.training_inputs import training_inputs
 from proxyless_cli.data.dataset import Dataset, open_dataset
 from proxyless_cli.errors import UserError
 from proxyless_cli.latency.target import Target
+from proxyless_cli.ops.initialization import initialize
 from proxyless_cli.run_files import ARCHITECTURE, WEIGHTS
 from proxyless_cli.terminal import say, summarize
 from proxyless_cli.training.compute import Compute
@@ -52,7 +53,7 @@ def execute(run: Run) -> None:
     run.save_settings()
 
     torch.manual_seed(settings.seed)
-    network = architecture.build()
+    network = initialize(architecture.build())
     task = Retraining(network, loaders, settings.optimizer, compute)
     loop = Loop(task, run.folder, settings.seed, settings.trainer, training_inputs(run, dataset))
     loop.run(Phase("retrain", settings.epochs, loaders.train.per_epoch))

@@ -24,16 +24,16 @@ class Path(NamedTuple):
 class MixedOp(nn.Module):
     """The gated sum over the paths that it was last handed."""
 
-    def __init__(self, candidates: list[nn.Module], zero: int | None, residual: bool) -> None:
+    def __init__(self, ops: tuple[Op | None, ...], shape: Shape, residual: bool) -> None:
         super().__init__()
-        self.candidates = nn.ModuleList(candidates)
-        self.zero, self.residual = zero, residual
+        self.ops, self.residual = ops, residual
+        self.candidates = nn.ModuleList((op or Identity()).build(shape) for op in ops)
         self.paths = [Path(0)]
 
     def forward(self, x: Tensor) -> Tensor:
         total = x if self.residual else None
         for candidate, gate, active in self.paths:
-            if candidate == self.zero:
+            if self.ops[candidate] is None:
                 continue
             with torch.set_grad_enabled(active and torch.is_grad_enabled()):
                 output = self.candidates[candidate](x)
@@ -59,9 +59,7 @@ class Choice(Op):
         )
 
     def layers(self, shape: Shape) -> list[nn.Module]:
-        modules = [nn.Identity() if op is None else op.build(shape) for op in self.candidates]
-        zero = self.candidates.index(None) if None in self.candidates else None
-        return [MixedOp(modules, zero, self.residual)]
+        return [MixedOp(self.candidates, shape, self.residual)]
 
     def output_shape(self, shape: Shape) -> Shape:
         shapes = {op.output_shape(shape): op.label(shape) for op in self.options}

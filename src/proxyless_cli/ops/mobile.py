@@ -83,7 +83,7 @@ def expanded(shape: Shape, expansion: float) -> int | None:
     return None if expansion == 1 else max(1, round(shape.channels * expansion))
 
 
-class _AddInput(nn.Module):
+class AddInput(nn.Module):
     def __init__(self, branch: nn.Module) -> None:
         super().__init__()
         self.branch = branch
@@ -97,7 +97,7 @@ class Residual(Op):
     branch: AnyOp
 
     def layers(self, shape: Shape) -> list[nn.Module]:
-        return [_AddInput(self.branch.build(shape))]
+        return [AddInput(self.branch.build(shape))]
 
     def output_shape(self, shape: Shape) -> Shape:
         if (result := self.branch.output_shape(shape)) != shape:

@@ -160,7 +160,7 @@ class Classifier(Op):
         yield Part("linear", shape.size, self.classes, weights, weights + self.classes)
 
 
-class _Gate(nn.Module):
+class Gate(nn.Module):
     def __init__(self, channels: int, squeezed: int) -> None:
         super().__init__()
         self.gate = nn.Sequential(
@@ -180,7 +180,7 @@ class SqueezeExcite(ShapePreserving):
     squeezed: Channels
 
     def layers(self, shape: Shape) -> list[nn.Module]:
-        return [_Gate(shape.channels, self.squeezed)]
+        return [Gate(shape.channels, self.squeezed)]
 
     def parts(self, shape: Shape) -> Iterator[Part]:
         weights = 2 * shape.channels * self.squeezed
