@@ -40,7 +40,9 @@ def alternate(module: str, cases: Sequence[Sequence[str]], repeats: int) -> list
             command = [sys.executable, "-m", f"benchmarks.{module}", *case]
             output = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
             results.append(json.loads(output.splitlines()[-1]))
-    return [{key: statistics.median(r[key] for r in results) for key in results[0]} for results in runs]
+    return [
+        {key: statistics.median(r[key] for r in results) for key in results[0]} for results in runs
+    ]
 
 
 def print_table(title: str, headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

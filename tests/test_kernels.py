@@ -43,7 +43,7 @@ def assert_matches_pytorch(chain, x):
         torch.testing.assert_close(ours.double(), theirs, atol=tolerance, rtol=0)
 
 
-@settings(max_examples=300, deadline=None, derandomize=True)
+@settings(max_examples=300)
 @given(
     shape=st.tuples(st.integers(3, 5), st.integers(1, 50), st.integers(1, 19), st.integers(1, 19)),
     size=st.sampled_from([1, 3, 5, 7, 9]),

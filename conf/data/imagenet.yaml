@@ -3,7 +3,7 @@
 defaults:
   - base_data
   - _self_
-  - override /space: proxyless
+  - override /space@_global_.space: proxyless
 
 name: imagenet
 resolution: 224

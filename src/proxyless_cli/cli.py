@@ -1,4 +1,4 @@
-"""The `proxyless` command: picks a subcommand, hands the rest to Hydra, and prints users' errors."""
+"""The entry point: picks a command, hands the rest to Hydra, and prints users' errors."""
 
 import contextlib
 import errno
@@ -19,7 +19,7 @@ from omegaconf.errors import OmegaConfBaseException
 from proxyless_cli.commands.arguments import hydra_arguments
 from proxyless_cli.commands.catalog import COMMANDS, CONFIG_PACKAGE
 from proxyless_cli.commands.help import command_help, overview
-from proxyless_cli.commands.job import run_job
+from proxyless_cli.commands.job import JobRefused, run_job
 from proxyless_cli.config import SCHEMAS, Settings
 from proxyless_cli.errors import UserError, suggestion
 from proxyless_cli.terminal import printable
@@ -79,7 +79,7 @@ def main(arguments: list[str] | None = None) -> int:
             print(version("proxyless-cli"))
         else:
             _launch(command, rest)
-    except UserError as error:
+    except (UserError, JobRefused) as error:
         print(f"Error: {printable(str(error))}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:

@@ -111,6 +111,7 @@ class SpaceConfig(Checked):
     resolution: int = setting(
         MISSING, "The input size it is made for", least=4, most=MAX_RESOLUTION
     )
+    share_weights: bool = setting(False, "A slot's MBConv candidates use parts of the largest one")
 
 
 @dataclass
@@ -157,7 +158,7 @@ class HardwareConfig(Checked):
     )
     threads: int = setting(1, "Threads that the runtime may use", least=1, most=1024)
     batch: int = setting(1, "Images in the timed call", least=1, most=4096)
-    rounds: int = setting(5, "Times that each model is loaded and timed in a profile", least=1)
+    rounds: int = setting(7, "Times that each model is loaded and timed in a profile", least=1)
     networks: int = setting(
         50, "Whole networks timed in a profile: 3 in 5 calibrate it, the rest test it", least=10
     )
@@ -230,7 +231,7 @@ class Settings(Checked):
     seed: int = setting(0, "Seeds weights, data order and sampling", least=0, most=2**32 - 1)
     epochs: int | None = setting(None, "Not counting the warm-up; null suits the data", least=1)
     warmup_epochs: int | None = setting(None, "With uniform paths; null suits the data", least=0)
-    lambda2: float = setting(0.2, "Weight of latency in the loss", least=0)
+    lambda2: float = setting(0.05, "Weight of latency in the loss", least=0)
     budget_ms: float | None = setting(None, "A hard limit on latency; steers lambda2", above=0)
     max_params: int | None = setting(None, "A hard limit on parameters", least=1)
     max_macs: int | None = setting(None, "A hard limit on multiply-accumulates", least=1)
@@ -245,6 +246,7 @@ class Settings(Checked):
     images: str | None = setting(None, "An image, or a folder of them", path=True)
     format: str = setting("onnx", "The file to write", options=("onnx",))
     run: str | None = setting(None, "A run, a sweep, or a folder that holds several", path=True)
+    compare: str | None = setting(None, "More runs to show beside those", path=True)
     table: str | None = setting(
         None, "Fit latency tables in the authors' format instead: a file or a pattern", path=True
     )

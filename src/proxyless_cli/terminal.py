@@ -43,7 +43,8 @@ def summarize(title: str, rows: dict[str, str], next_command: str | None = None)
         say(f"\nNext: {next_command}", "bold cyan")
 
 
-def tabulate(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+def tabulate(title: str, headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    say(f"\n{title}", "bold")
     table = Table(*headings, box=None, pad_edge=False)
     for column in table.columns:
         column.overflow = "fold"

@@ -55,7 +55,7 @@ COMMANDS = {
     "report": Command(
         "Show runs and sweeps as a table and a web page",
         "run=runs/r out=runs/report",
-        "out run plugin",
+        "out run compare plugin",
     ),
 }
 

@@ -23,7 +23,7 @@ from proxyless_cli.training.scoring import score
 
 
 def _held_out(run: Run, source: Source) -> dict[str, Images]:
-    """By the key of the result. The run's own plain folder is split again, as it was in training."""
+    """By the key of the result. The run's own plain folder is split as it was in training."""
     config: Any = run.settings.data
     if "train" not in source.splits and config.name == "folder" and "data.root" in run.told:
         *val, test = (

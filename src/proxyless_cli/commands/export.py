@@ -26,7 +26,7 @@ def execute(run: Run) -> None:
     target, runtime, size = Target(settings.hardware), OnnxRuntime(), model.card.resolution
     # Noise of several contrasts, so that the check needs none of the user's images.
     noise = np.random.default_rng(0).uniform(-1, 1, (4, size, size, 3)).astype(np.float32)
-    pixels = 128 + noise * np.float32([8, 32, 64, 127]).reshape(-1, 1, 1, 1)  # type: ignore[arg-type]
+    pixels = 128 + noise * np.float32([8, 32, 64, 127]).reshape(-1, 1, 1, 1)
     images = Normalizer(model.card, torch.device("cpu"))(torch.from_numpy(pixels)).contiguous()
     with torch.no_grad():
         expected = model.network(images).numpy()

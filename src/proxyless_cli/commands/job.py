@@ -4,6 +4,7 @@ import importlib
 import importlib.util
 import sys
 from pathlib import Path
+from typing import Any, cast
 
 from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
@@ -29,32 +30,27 @@ def _load_plugin(path: Path) -> None:
         spec.loader.exec_module(sys.modules[name])
 
 
-def _start(config: DictConfig) -> Run:
-    hydra = HydraConfig.get()
-    command = str(hydra.job.config_name)
+def _start(config: DictConfig, sweeping: bool) -> Run:
+    # Unresolved, because Hydra stores paths here as they are, and they may contain "${".
+    hydra: Any = OmegaConf.to_container(cast(DictConfig, HydraConfig.get()), resolve=False)
+    command, overrides = hydra["job"]["config_name"], hydra["overrides"]["task"]
     settings = OmegaConf.to_object(config)
     assert isinstance(settings, Settings)
     make_paths_absolute(settings)
-    typed = {override.partition("=")[0] for override in hydra.overrides.task}
+    typed = {override.partition("=")[0] for override in overrides}
     if settings.resume:
-        return Run(
-            command, resumed_settings(command, settings, typed), set(), Path(settings.resume)
-        )
-    run = Run(
-        command,
-        settings,
-        told_keys(settings, typed, hydra.runtime.choices),
-        Path(hydra.runtime.output_dir),
-    )
-    if hydra.mode == RunMode.MULTIRUN:
+        stored = resumed_settings(command, settings, typed)
+        return Run(command, stored, set(), Path(settings.resume))
+    told = told_keys(settings, typed, hydra["runtime"]["choices"])
+    run = Run(command, settings, told, Path(hydra["runtime"]["output_dir"]))
+    if sweeping:
         run.sweep = run.folder.parent
-        swept = [item for item in hydra.overrides.task if not item.startswith("out=")]
-        say(f"\nJob {hydra.job.num}: {' '.join(swept)}", "bold")
+        swept = [item for item in overrides if not item.startswith("out=")]
+        say(f"\nJob {hydra['job']['num']}: {' '.join(swept)}", "bold")
     return run
 
 
-def run_job(config: DictConfig) -> None:
-    run = _start(config)
+def _execute(run: Run) -> None:
     with run.claimed(), cores.sharing():
         if run.settings.plugin:
             _load_plugin(Path(run.settings.plugin))
@@ -64,3 +60,19 @@ def run_job(config: DictConfig) -> None:
             if (run.folder / CHECKPOINT).exists():
                 say(f"Stopped. To continue: {run.hint(run.command, resume=run.folder)}", "yellow")
             raise
+
+
+class JobRefused(BaseException):
+    """Carries a user's error past Hydra, which would print a line of its own first."""
+
+
+def run_job(config: DictConfig) -> None:
+    sweeping = HydraConfig.get().mode == RunMode.MULTIRUN
+    try:
+        _execute(_start(config, sweeping))
+    except UserError as error:
+        if not sweeping:
+            raise JobRefused(str(error)) from error
+        # The other jobs go on, and Hydra raises the first error once they are done.
+        say(f"This job stopped: {error}", "red")
+        raise

@@ -85,8 +85,9 @@ def execute(run: Run) -> None:
     kind = ALGORITHMS[settings.algorithm.name]
     if kind.trains_alphas and not steps:
         raise UserError("This search is too short for one architecture step. Raise epochs.")
-    supernet = Supernet(space, compute)
-    algorithm = kind(settings.algorithm, supernet, objective, steps, target.runtime and measure)
+    supernet = Supernet(space, compute, settings.space.share_weights)
+    timer = measure if target.runtime else None
+    algorithm = kind(settings.algorithm, supernet, objective, steps, timer)
     task = SearchTask(algorithm, loaders, settings.optimizer, compute)
     inputs = training_inputs(run, dataset)
     loop = Loop(task, run.folder, settings.seed, settings.trainer, inputs)

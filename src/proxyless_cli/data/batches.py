@@ -1,4 +1,4 @@
-"""Batches on the training device. Each is a function of its number, so a run can resume anywhere."""
+"""Batches on the training device. Each is a function of its number, so runs resume anywhere."""
 
 from collections.abc import Iterator
 from typing import NamedTuple

@@ -34,17 +34,18 @@ class Streamed:
 
     def decode(self, indices: np.ndarray, failures: dict[str, str]) -> Decoded:
         """An unreadable image comes out black, and is added to `failures` with the reason."""
-        pixels = np.zeros((len(indices), self._view.size, self._view.size, 3), dtype=np.uint8)
-        aspects = np.ones(len(indices), dtype=np.float32)
+        size, positions = self._view.size, indices.tolist()
+        pixels: np.ndarray = np.zeros((len(indices), size, size, 3), dtype=np.uint8)
+        aspects: np.ndarray = np.ones(len(indices), dtype=np.float32)
 
         def decode_share(worker: int) -> None:
             for at in range(worker, len(indices), self._workers):
                 try:
-                    pixels[at], aspects[at] = self._images.decode(indices[at], self._view)
+                    pixels[at], aspects[at] = self._images.decode(positions[at], self._view)
                 except DECODING_ERRORS as error:
                     unknown = isinstance(error, UnidentifiedImageError)
                     reason = "damaged, or a format that Pillow lacks" if unknown else str(error)
-                    failures[self._images.items[indices[at]]] = reason
+                    failures[self._images.items[positions[at]]] = reason
 
         with ThreadPoolExecutor(self._workers) as pool:
             list(pool.map(decode_share, range(self._workers)))
@@ -114,7 +115,7 @@ def open_pixels(images: Images, view: View) -> Pixels:
 
 def open_all(requests: list[tuple[Images, View]]) -> list[Pixels]:
     """Several splits, with the unreadable images of them all in one error."""
-    opened, failures = [], {}
+    opened, failures = [], dict[str, str]()
     for images, view in requests:
         try:
             opened.append(open_pixels(images, view))

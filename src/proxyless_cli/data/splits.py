@@ -29,7 +29,7 @@ def _ranks(images: Images, seed: int) -> tuple[np.ndarray, np.ndarray]:
     keys = np.frombuffer(b"".join(digest.digest() for digest in hashes), dtype="<u8")
     order = np.lexsort((keys, images.labels))
     sizes = np.bincount(images.labels)
-    ranks = np.empty(len(images), dtype=np.int64)
+    ranks = np.empty_like(order)
     ranks[order] = np.arange(len(images)) - (sizes.cumsum() - sizes)[images.labels[order]]
     return ranks, sizes[images.labels]
 

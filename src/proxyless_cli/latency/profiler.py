@@ -1,10 +1,11 @@
 """Times each block of a space, and calibrates their sum against whole networks."""
 
+from collections import Counter
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
-from scipy.optimize import lsq_linear
+from scipy.optimize import least_squares
 
 from proxyless_cli.architecture.network import Architecture
 from proxyless_cli.config import HardwareConfig
@@ -19,25 +20,50 @@ _NETWORK_SECONDS = 0.03
 
 # A block costs less inside a network than alone, where it pays for a call and for layout changes
 # at both ends. It also costs more, because its weights no longer stay in the cache.
-_TERM_BOUNDS = {
-    "alone_ms": (0.5, 2.0),
-    "call": (-np.inf, 0.0),
-    "boundary": (-np.inf, 0.0),
-    "weights": (0.0, np.inf),
+# Each term's starting value and bounds:
+_TERMS = {
+    "alone_ms": (1.0, 0.5, 2.0),
+    "call": (0.0, -np.inf, 0.0),
+    "boundary": (0.0, -np.inf, 0.0),
+    "weights": (0.0, 0.0, np.inf),
 }
 # Whatever the terms say, a block keeps this share of its time alone.
-_LEAST_SHARE = 0.05
+_LEAST_SHARE = 0.2
+# A network that is off by more than this share counts less: it was probably disturbed.
+_OUTLIER = 0.02
 
 
-def _terms(block: Block, alone_ms: float) -> np.ndarray:
-    boundary = block.shape.size + block.op.output_shape(block.shape).size
-    return np.array([alone_ms, 1, boundary, block.params])
+def _terms(blocks: list[Block], times: np.ndarray) -> np.ndarray:
+    sizes = [[1, b.shape.size + b.op.output_shape(b.shape).size, b.params] for b in blocks]
+    return np.column_stack([np.median(times, axis=1), sizes])
 
 
-def _entry(block: Block, times: np.ndarray, calibration: dict[str, float]) -> Entry:
-    alone_ms = float(np.median(times))
-    ms = float(_terms(block, alone_ms) @ [calibration[name] for name in _TERM_BOUNDS])
-    return Entry(*block, max(ms, _LEAST_SHARE * alone_ms), alone_ms, float(np.ptp(times)))
+def _inside_ms(terms: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    return np.maximum(terms @ weights, _LEAST_SHARE * terms[:, 0])
+
+
+def _entries(blocks: list[Block], times: np.ndarray, calibration: dict[str, float]) -> list[Entry]:
+    terms = _terms(blocks, times)
+    inside = _inside_ms(terms, np.array([calibration[name] for name in _TERMS]))
+    figures = np.column_stack([inside, terms[:, 0], np.ptp(times, axis=1)]).tolist()
+    return [Entry(*block, *row) for block, row in zip(blocks, figures, strict=True)]
+
+
+def _calibrate(terms: np.ndarray, uses: np.ndarray, ms: np.ndarray) -> tuple[dict, float]:
+    """The terms' weights, and a network's overhead. `uses` counts each block in each network."""
+    # Solved in units in which each term is as large as a network's time.
+    units = np.append(ms.mean() / np.maximum((uses @ terms).mean(axis=0), 1e-30), ms.mean())
+    start, low, high = np.array([*_TERMS.values(), (0, 0, np.inf)]).T / units
+
+    def errors(scaled: np.ndarray) -> np.ndarray:
+        values = scaled * units
+        return (uses @ _inside_ms(terms, values[:-1]) + values[-1]) / ms - 1
+
+    fit = least_squares(
+        errors, start, "2-point", (low, high), "dogbox", loss="soft_l1", f_scale=_OUTLIER
+    )
+    *weights, overhead = (fit.x * units).tolist()
+    return dict(zip(_TERMS, weights, strict=True)), overhead
 
 
 def _time(
@@ -59,13 +85,6 @@ def sample_networks(space: SearchSpace, count: int, seed: int) -> list[Architect
     return [space.architecture(draw(tilted, rng)[:, 0].tolist()) for tilted in logits]
 
 
-def _fit_relative(design: np.ndarray, ms: np.ndarray, bounds: list[tuple]) -> np.ndarray:
-    relative = design / ms[:, None]
-    scale = np.linalg.norm(relative, axis=0) + 1e-30
-    low, high = np.array(bounds).T * scale
-    return lsq_linear(relative / scale, np.ones(len(ms)), (low, high), method="bvls").x / scale
-
-
 def _rmse_pct(predicted: np.ndarray, measured: np.ndarray) -> float:
     return 100 * float(np.sqrt(np.mean((predicted / measured - 1) ** 2)))
 
@@ -73,20 +92,18 @@ def _rmse_pct(predicted: np.ndarray, measured: np.ndarray) -> float:
 def measure_profile(space: SearchSpace, runtime: Runtime, config: HardwareConfig) -> Profile:
     blocks, networks = space.blocks, sample_networks(space, config.networks, seed=0)
     block_times, network_times = _time(runtime, blocks, networks, config.rounds)
-    terms = {b: _terms(b, np.median(times)) for b, times in zip(blocks, block_times, strict=True)}
-    design = np.array([[*sum(terms[b] for b in n.blocks if b in terms), 1] for n in networks])
     measured = np.median(network_times, axis=1)
     fitted = len(networks) * 3 // 5
-    bounds = [*_TERM_BOUNDS.values(), (0, np.inf)]
-    *weights, overhead = _fit_relative(design[:fitted], measured[:fitted], bounds).tolist()
-    calibration = dict(zip(_TERM_BOUNDS, weights, strict=True))
-    entries = tuple(map(partial(_entry, calibration=calibration), blocks, block_times))
+    counts = (Counter(network.blocks) for network in networks[:fitted])
+    uses = np.array([[count[block] for block in blocks] for count in counts])
+    calibration, overhead = _calibrate(_terms(blocks, block_times), uses, measured[:fitted])
+    entries = tuple(_entries(blocks, block_times, calibration))
     regression = Regression.fit({entry.block: entry.ms for entry in entries}).coefficients
-    profile = Profile(runtime.device, regression, max(0.0, overhead), entries, calibration)
+    profile = Profile(runtime.device, regression, overhead, entries, calibration)
 
     predicted = np.array([profile.predict(network) for network in networks[fitted:]])
-    macs = np.array([[network.macs, 1] for network in networks])
-    by_macs = macs @ _fit_relative(macs[:fitted], measured[:fitted], [(-np.inf, np.inf)] * 2)
+    macs = np.array([[network.macs / networks[0].macs, 1] for network in networks])
+    by_macs = macs @ np.linalg.lstsq((macs / measured[:, None])[:fitted], np.ones(fitted))[0]
     errors = {
         "heldout_rmse_pct": _rmse_pct(predicted, measured[fitted:]),
         "macs_rmse_pct": _rmse_pct(by_macs[fitted:], measured[fitted:]),
@@ -108,5 +125,5 @@ def extend_profile(
 ) -> Profile:
     """Add a few blocks, such as a classifier for other classes, under the same calibration."""
     times, _ = _time(runtime, blocks, [], config.rounds)
-    added = map(partial(_entry, calibration=profile.calibration), blocks, times)
+    added = _entries(blocks, times, profile.calibration)
     return replace(profile, entries=(*profile.entries, *added))

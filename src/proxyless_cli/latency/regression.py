@@ -1,4 +1,4 @@
-"""A linear model of a block's latency, for shapes that a table lacks. No coefficient is negative."""
+"""A linear model of a block's latency, with no negative term, for shapes that a table lacks."""
 
 from collections import Counter
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""What an operation is: a frozen, hashable description that builds its layers and knows its cost."""
+"""An operation is a frozen, hashable description that builds its layers and knows its cost."""
 
 from __future__ import annotations
 

@@ -1,40 +1,31 @@
 """Starting weights."""
 
 import torch
-from torch import Tensor, nn
-from torch.nn import functional
+from torch import nn
 
 from proxyless_cli.ops.choice import MixedOp
-from proxyless_cli.ops.mobile import AddInput, MBConv
-from proxyless_cli.ops.primitives import Gate
+from proxyless_cli.ops.mobile import AddInput
+from proxyless_cli.ops.sharing import expanding_blocks, paired_layers, window
 
 
-def _fitted(source: Tensor, target: Tensor) -> Tensor:
-    """The first channels of `source`, with its kernel cropped or zero-padded about the centre."""
-    source = source[tuple(slice(size) for size in target.shape[:2])]
-    if target.dim() < 4:
-        return source
-    return functional.pad(source, [(target.shape[2] - source.shape[2]) // 2] * 4)
-
-
-def fill(target: nn.Module, source: nn.Module) -> None:
-    """Copy a block into one that is no wider, and may differ in kernel or lack squeeze-excite."""
-    gated = any(isinstance(layer, Gate) for layer in target.children())
-    layers = (layer for layer in source.children() if gated or not isinstance(layer, Gate))
-    tensors = (tensor for layer in layers for tensor in layer.state_dict().values())
-    for ours, theirs in zip(target.state_dict().values(), tensors, strict=True):
-        ours.copy_(_fitted(theirs, ours).clone())
+@torch.no_grad()
+def fill(block: nn.Module, source: nn.Module) -> None:
+    """Copy the first channels of `source`, with kernels cropped or zero-padded about the centre."""
+    for ours, theirs in paired_layers(block, source):
+        tensors = [*ours.named_parameters(recurse=False), *ours.named_buffers(recurse=False)]
+        for name, target in tensors:
+            given = getattr(theirs, name)
+            common = torch.empty([*map(min, target.shape, given.shape)], device="meta")
+            values = given[window(given, common)].clone()
+            target.zero_()[window(target, common)] = values
 
 
 def _start_alike(slot: MixedOp) -> None:
     """Later layers learn little while each step hands them another candidate's random features."""
-    blocks = [
-        (op.middle, -op.kernel, module)
-        for op, module in zip(slot.ops, slot.candidates, strict=True)
-        if isinstance(op, MBConv) and op.middle and not op.squeezed
-    ]
-    for *_, module in blocks:
-        fill(module, max(blocks, key=lambda block: block[:2])[2])
+    blocks = expanding_blocks(slot)
+    ranks = {n: (op.squeezed, op.middle, -op.kernel) for n, op in blocks.items()}
+    for n in blocks:
+        fill(slot.candidates[n], slot.candidates[max(ranks, key=ranks.__getitem__)])
 
 
 @torch.no_grad()

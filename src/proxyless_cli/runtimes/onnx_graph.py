@@ -16,7 +16,6 @@ import onnx
 import torch
 from onnx import helper, numpy_helper
 from torch import Tensor, fx, nn
-
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from proxyless_cli.ops.base import Shape

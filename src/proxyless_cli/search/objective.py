@@ -10,8 +10,10 @@ from proxyless_cli.spaces.space import Costs
 
 # A steered weight is a proportional-integral controller on log(expected cost / limit). The integral
 # gain is spread over the search, so that short and long searches take the same course.
-_PROPORTIONAL_GAIN = 2.0
-_INTEGRAL_GAIN = 20.0
+_PROPORTIONAL_GAIN = 4.0
+_INTEGRAL_GAIN = 10.0
+# A distant limit would wind the integral up, and the search would overshoot it.
+_LARGEST_ERROR = 0.15
 # A negative weight spends a budget that the search would leave unused.
 _LEAST_WEIGHT = -1.0
 
@@ -32,6 +34,7 @@ class Term:
     def steer(self, probabilities: np.ndarray, steps: int, least: float) -> None:
         assert self.limit is not None
         error = math.log(self.costs.expected(probabilities) / self.limit)
+        error = min(max(error, -_LARGEST_ERROR), _LARGEST_ERROR)
         self.integral = max(least, self.integral + _INTEGRAL_GAIN / steps * error)
         self.weight = max(least, self.integral + _PROPORTIONAL_GAIN * error)
 

@@ -24,7 +24,7 @@ class Finalist:
 
 
 def _within_budget(algorithm: Algorithm, measure: Measure, seed: int) -> list[Finalist]:
-    """Steps the limit on predicted latency down until enough finalists measure within the budget."""
+    """Lowers the limit on predicted latency until enough finalists measure within the budget."""
     term = algorithm.objective.term("ms")
     assert term is not None
     assert term.limit is not None

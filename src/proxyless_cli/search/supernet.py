@@ -12,14 +12,18 @@ from proxyless_cli.data.augment import to_device
 from proxyless_cli.data.batches import Batch
 from proxyless_cli.ops.choice import MixedOp, Path
 from proxyless_cli.ops.initialization import initialize
+from proxyless_cli.ops.sharing import share_weights
 from proxyless_cli.spaces.space import SearchSpace
 from proxyless_cli.training.compute import Compute
 
 
 class Supernet:
-    def __init__(self, space: SearchSpace, compute: Compute) -> None:
+    def __init__(self, space: SearchSpace, compute: Compute, shared: bool = False) -> None:
         self.space, self._compute = space, compute
-        self.network: nn.Module = compute.prepare(initialize(space.template.build()))
+        self.network: nn.Module = initialize(space.template.build())
+        if shared:
+            share_weights(self.network)
+        compute.prepare(self.network)
         self._slots = [module for module in self.network.modules() if isinstance(module, MixedOp)]
         self._parameters = list(self.network.parameters())
 

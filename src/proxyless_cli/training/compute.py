@@ -56,7 +56,7 @@ class Compute:
             _tune_allocator()
 
     def prepare(self, network: _Module) -> _Module:
-        network.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        network.to(self.device, memory_format=torch.channels_last)
         use_kernels(network, self.config.kernels and self.device.type == "cpu")
         return network
 

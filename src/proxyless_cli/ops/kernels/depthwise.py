@@ -150,7 +150,9 @@ def _forward(
                         at += g.dilation * LANES
                         tap += LANES
                     row += 1
-                at = ((image * g.out_height + out_row) * g.out_width + column) * g.channels + channel
+                at = (
+                    (image * g.out_height + out_row) * g.out_width + column
+                ) * g.channels + channel
                 _store_tile(y, at, g.channels, g.channels - channel, count, y0, y1, y2, y3)
                 _prefetch_tile(y, at + 2 * TILE * g.channels, g.channels)
                 # The rows that the ring takes next arrive while this one is computed.

@@ -37,7 +37,7 @@ class Algorithm:
         steps: int,
         measure: Measure | None = None,
     ) -> None:
-        """`steps` counts architecture steps. `measure` times networks, if the target is in reach."""
+        """`steps` counts architecture steps. `measure` times networks, if it is given."""
         self.config: Any = config
         self.supernet, self.objective, self.measure = supernet, objective, measure
         self.valid = supernet.space.valid

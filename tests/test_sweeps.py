@@ -1,0 +1,82 @@
+import subprocess
+import sys
+import time
+
+import pytest
+from helpers import COMMAND, QUICK_PROFILE, TINY, read, read_metrics, run
+
+from proxyless_cli import cores
+
+
+def test_a_sweep_warms_up_once_and_matches_separate_runs(tmp_path, capsys, refusal):
+    arguments = [*TINY, "hardware=mobile"]
+    run("search", "sweep", *arguments, "-m", "lambda2=0,5", "seed=3")
+    assert capsys.readouterr().out.count("warm-up 1/1") == 1
+    run("search", "single", *arguments, "lambda2=5", "seed=3")
+    job, single = tmp_path / "sweep" / "1", tmp_path / "single"
+    assert read_metrics(job) == read_metrics(single)
+    assert read(job / "result.json")["finalists"] == read(single / "result.json")["finalists"]
+    assert "holds a sweep" in refusal("search", *arguments, "-m", "lambda2=1,2", "out=sweep")
+
+    run("retrain", "retrained", "arch=sweep", "epochs=1")
+    for number in "01":
+        folders = tmp_path / "sweep" / number, tmp_path / "retrained" / number
+        assert len({(folder / "architecture.json").read_bytes() for folder in folders}) == 1
+
+
+def test_jobs_whose_warm_ups_differ_do_not_share(capsys):
+    run(
+        "search",
+        "sweep",
+        *TINY,
+        "hardware=none",
+        "-m",
+        "seed=0,1",
+        "algorithm=gradient,reinforce,darts",
+    )
+    assert capsys.readouterr().out.count("warm-up 1/1") == 4
+
+
+def test_parallel_jobs_profile_once_and_warm_up_once(tmp_path, empty_cache):
+    pytest.importorskip("hydra_plugins.hydra_joblib_launcher")
+    launcher = ["hydra/launcher=joblib", "hydra.launcher.n_jobs=2"]
+    arguments = ["search", "-m", "lambda2=0,5", *TINY, *QUICK_PROFILE, *launcher, "out=sweep"]
+    subprocess.run([*COMMAND, *arguments], check=True)
+    logs = "".join(path.read_text() for path in tmp_path.glob("sweep/*/run.log"))
+    assert [logs.count(text) for text in ("Profiling", "warm-up 1/1", "Search finished")] == [
+        1,
+        1,
+        2,
+    ]
+
+
+TRAINER = """
+import pathlib, time
+from proxyless_cli import cores
+with cores.sharing(), open("steps", "ab", buffering=0) as steps:
+    while not pathlib.Path("stop").exists():
+        steps.write(b".")
+        time.sleep(0.01)
+        cores.offer()
+"""
+
+
+def test_other_runs_pause_while_one_times(tmp_path):
+    steps = tmp_path / "steps"
+
+    def wait_for_more_than(count):
+        deadline = time.monotonic() + 60
+        while not steps.exists() or steps.stat().st_size <= count:
+            assert time.monotonic() < deadline
+            time.sleep(0.01)
+
+    with subprocess.Popen([sys.executable, "-c", TRAINER]):
+        try:
+            wait_for_more_than(0)
+            with cores.sharing(), cores.alone():
+                paused_at = steps.stat().st_size
+                time.sleep(0.3)
+                assert steps.stat().st_size == paused_at
+            wait_for_more_than(paused_at)
+        finally:
+            (tmp_path / "stop").touch()
