@@ -26,6 +26,15 @@ test: $(INSTALLED)
 	$(BIN)/lint-imports
 	$(BIN)/pytest
 
+# DATA is a folder that holds flowers/ and cifar10/, for the input pipeline.
+bench: $(INSTALLED)
+	$(BIN)/python -m benchmarks $(if $(DATA),--data "$(DATA)")
+
+bench-gpu: $(INSTALLED)
+	$(BIN)/python -c "import sys, torch; sys.exit(0 if torch.cuda.is_available() else 'No CUDA device.')"
+	$(BIN)/pytest tests/test_cuda.py
+	$(BIN)/python -m benchmarks --repeats 1 gpu
+
 # Refits the built-in phone profiles. TABLES is a folder with the authors' YAML tables.
 PROFILES := src/proxyless_cli/latency/profiles
 FITS := outputs/profiles-$(shell date +%Y%m%d-%H%M%S)

@@ -1,18 +1,21 @@
 """Runs each measurement in a process of its own, taking turns, and prints medians."""
 
+import contextlib
 import json
 import resource
 import statistics
 import subprocess
 import sys
 from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
 from typing import Any
 
 import hydra
 from omegaconf import OmegaConf
 
-from proxyless_cli.cli import register_schemas
+from proxyless_cli.cli import main, register_schemas
 from proxyless_cli.commands.catalog import CONFIG_PACKAGE
+from proxyless_cli.run_files import CHECKPOINT, RESULT
 
 Figures = dict[str, float]
 
@@ -43,6 +46,18 @@ def alternate(module: str, cases: Sequence[Sequence[str]], repeats: int) -> list
     return [
         {key: statistics.median(r[key] for r in results) for key in results[0]} for results in runs
     ]
+
+
+def run_once(command: str, out: Path, *arguments: str) -> dict[str, Any]:
+    """A command's result. A finished run is read back, and an interrupted one is resumed."""
+    if not (out / RESULT).exists():
+        fresh = not (out / CHECKPOINT).exists()
+        with contextlib.redirect_stdout(sys.stderr):
+            if status := main(
+                [command, f"out={out}", *arguments] if fresh else [command, f"resume={out}"]
+            ):
+                sys.exit(status)
+    return json.loads((out / RESULT).read_bytes())
 
 
 def print_table(title: str, headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

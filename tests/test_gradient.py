@@ -136,3 +136,21 @@ def test_a_step_saves_about_what_one_path_does(expansions):
     saved = saved_for_backward(*sizes, draws=2)
     assert saved["weight_step"] <= 1.05 * saved["alone"]
     assert saved["two_path_step"] <= 1.35 * saved["alone"]
+
+
+def test_shared_candidates_are_slices_of_the_largest_and_train_it():
+    space = tiny_space()
+    supernet = Supernet(space, cpu(), shared=True)
+    largest, smallest = space.architecture([3] * 4), space.architecture([0] * 4)
+    assert sum(p.numel() for p in supernet.network.parameters()) == largest.params
+    expand, _, _, depthwise, *_ = supernet.network[1][0].candidates[3]
+    supernet.select([0] * 4)
+    supernet.network(torch.randn(4, 3, 8, 8)).square().sum().backward()
+    middle = smallest.layers[1].middle
+    assert expand.weight.grad[:middle].all()
+    assert not expand.weight.grad[middle:].any()
+    assert (
+        depthwise.weight.grad.count_nonzero()
+        == depthwise.weight.grad[:middle, :, 1:4, 1:4].count_nonzero()
+        > 0
+    )

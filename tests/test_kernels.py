@@ -1,11 +1,13 @@
 import copy
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch import nn
 
+from proxyless_cli.data.augment import sample_with_kernel, sample_with_pytorch
 from proxyless_cli.ops.chain import Chain, use_kernels
 
 ACTIVATIONS = [None, nn.ReLU, nn.ReLU6, nn.Hardswish]
@@ -72,6 +74,16 @@ def test_norm_matches_pytorch(shape, activation):
 def test_variance_survives_a_large_mean():
     torch.manual_seed(0)
     assert_matches_pytorch(Chain(random_norm(8)), 100 + torch.randn(16, 8, 32, 32))
+
+
+@given(side=st.integers(4, 41), size=st.integers(4, 41))
+def test_resampling_matches_pytorch(side, size):
+    pixels = torch.randint(256, (3, side, side, 3), dtype=torch.uint8)
+    lines = np.random.default_rng(0).uniform(-2, side + 1, (3, 2, size)).clip(0, side - 1)
+    ours, theirs = (
+        f(pixels, lines.astype(np.float32)) for f in (sample_with_kernel, sample_with_pytorch)
+    )
+    torch.testing.assert_close(ours, theirs, atol=0.01, rtol=0)
 
 
 def test_nan_is_not_clamped_away():

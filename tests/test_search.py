@@ -114,7 +114,7 @@ def test_a_budget_steers_lambda2(tmp_path):
     )
     last = read_metrics(tmp_path / "s")[-1]
     assert result["space_ms"][1] > 1.25 * 0.06
-    assert last["expected_ms"] == pytest.approx(0.06, rel=0.1)
+    assert last["derived_ms"] == pytest.approx(0.06, rel=0.1)
 
 
 def test_limits_on_size_hold_together_in_the_tree_space(tmp_path):

@@ -35,6 +35,22 @@ class Normalizer:
         return rows.view(pixels.shape).permute(0, 3, 1, 2)
 
 
+def sample_with_pytorch(pixels: Tensor, lines: np.ndarray) -> Tensor:
+    """`lines` holds pixel coordinates, as (image, x or y, step)."""
+    x, y = to_device(2 * lines / (pixels.shape[1] - 1) - 1, pixels.device).unbind(1)
+    grid = torch.stack(torch.broadcast_tensors(x[:, None], y[:, :, None]), dim=3)
+    sampled = functional.grid_sample(pixels.permute(0, 3, 1, 2).float(), grid, align_corners=True)
+    return sampled.permute(0, 2, 3, 1).contiguous()
+
+
+def sample_with_kernel(pixels: Tensor, lines: np.ndarray) -> Tensor:
+    from proxyless_cli.ops.kernels.resample import resample
+
+    sampled = torch.empty(len(pixels), lines.shape[2], lines.shape[2], 3)
+    resample(pixels.flatten(2).numpy(), lines, sampled.flatten(2).numpy())
+    return sampled
+
+
 @dataclass(frozen=True)
 class Augmentation:
     kind: str
@@ -62,15 +78,12 @@ class Augmentation:
 
     def resample(self, pixels: Tensor, aspects: np.ndarray, rng: np.random.Generator) -> Tensor:
         """Each image's window, bilinearly. Past an edge, the image is mirrored."""
-        count, size = len(pixels), self.resolution
         centre, half = self._windows(aspects, rng)
-        steps = (2 * np.arange(size) + 1) / size - 1
-        lines = (centre[:, :, None] + half[:, :, None] * steps).astype(np.float32)
-        x, y = to_device(lines, pixels.device).unbind(1)
-        grid = torch.stack([x[:, None].expand(-1, size, -1), y[:, :, None].expand(-1, -1, size)], 3)
-        images = pixels.permute(0, 3, 1, 2).float()
-        sampled = functional.grid_sample(images, grid, "bilinear", "reflection", False)
-        return sampled.permute(0, 2, 3, 1).contiguous().view(count, size, size, 3)
+        steps = (2 * np.arange(self.resolution) + 1) / self.resolution - 1
+        mirrored = 1 - np.abs(np.abs(centre[:, :, None] + half[:, :, None] * steps + 1) - 2)
+        side = pixels.shape[1]
+        lines = (((mirrored + 1) * side - 1) / 2).clip(0, side - 1).astype(np.float32)
+        return (sample_with_kernel if pixels.is_cpu else sample_with_pytorch)(pixels, lines)
 
     def cut_out(self, images: Tensor, rng: np.random.Generator) -> Tensor:
         if not self.cutout:

@@ -114,7 +114,7 @@ def training_curves(record: Record) -> Iterator[Chart]:
     panels = {
         f"Top-1 (%), {record.weights}": {"train_top1": "training", "val_top1": "validation"},
         "Loss": {"train_loss": "training, with label smoothing", "val_loss": "validation"},
-        "Expected latency (ms), estimated": {"expected_ms": "under the path probabilities"},
+        "Estimated latency (ms)": {"expected_ms": "expected", "derived_ms": "likeliest network"},
     }
     for title, series in panels.items():
         if not any(key in row for row in record.metrics for key in series):

@@ -10,6 +10,8 @@ _BETA2 = 0.999
 _EPSILON = 1e-8
 # Adam's rate times the root of the number of steps. The paper's 1e-3 is for about 100,000.
 _RATE_SCALE = 0.6
+# Alphas closer than about this are tied.
+_TIE = 0.1
 
 
 def softmax_gradient(probabilities: np.ndarray, gradient: np.ndarray) -> np.ndarray:
@@ -32,6 +34,10 @@ class Alphas:
 
     def probabilities(self, among: np.ndarray | None = None) -> np.ndarray:
         return softmax(self.logits(among), axis=1)
+
+    def leaders(self) -> np.ndarray:
+        """Nearly one-hot on each slot's most probable path, but smooth while there is a tie."""
+        return softmax(self.logits() / _TIE, axis=1)
 
     def log_probabilities(self) -> np.ndarray:
         return log_softmax(self.logits(), axis=1)

@@ -8,7 +8,7 @@ import numpy as np
 
 from proxyless_cli.spaces.space import Costs
 
-# A steered weight is a proportional-integral controller on log(expected cost / limit). The integral
+# A steered weight is a proportional-integral controller on log(cost / limit). The integral
 # gain is spread over the search, so that short and long searches take the same course.
 _PROPORTIONAL_GAIN = 4.0
 _INTEGRAL_GAIN = 10.0

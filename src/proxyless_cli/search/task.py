@@ -36,9 +36,9 @@ class SearchTask:
         )
         number, remainder = divmod(step.number + 1, config.every)
         if searching and algorithm.trains_alphas and not remainder:
-            algorithm.objective.steer(
-                algorithm.alphas.probabilities(), step.phase.steps // config.every
-            )
+            # The limit is on the network that would be derived. Steering the mean leaves that one
+            # far below it, since a skip outvotes any one of the blocks that share the rest.
+            algorithm.objective.steer(algorithm.alphas.leaders(), step.phase.steps // config.every)
             algorithm.update(
                 self._loaders.val.random(step.stream("val"), number), step.rng("gates")
             )
@@ -60,6 +60,7 @@ class SearchTask:
         row: dict[str, Any] = {"val_loss": result.loss, "val_top1": result.top1}
         for term in self.algorithm.objective.terms:
             row[f"expected_{term.name}"] = term.costs.expected(probabilities)
+            row[f"derived_{term.name}"] = term.costs.total(likeliest)
             row["lambda2" if term.name == "ms" else f"weight_{term.name}"] = term.weight
         slots = zip(probabilities.round(4), self.algorithm.valid, strict=True)
         return row | {"probabilities": [slot[valid].tolist() for slot, valid in slots]}

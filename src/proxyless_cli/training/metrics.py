@@ -13,7 +13,7 @@ _SHOWN = {
     "train_loss": "loss {:.3f}",
     "train_top1": "train {:.1f}%",
     "val_top1": "val {:.1f}%",
-    "expected_ms": "E[latency] {:.3f} ms",
+    "derived_ms": "latency {:.3f} ms",
     "lambda2": "lambda2 {:.2f}",
 }
 

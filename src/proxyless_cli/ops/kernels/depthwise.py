@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from numba import prange
 
+from proxyless_cli.ops.kernels.jit import helper, kernel, worker
 from proxyless_cli.ops.kernels.norm import (
     MEAN,
     SCALE,
@@ -16,15 +17,12 @@ from proxyless_cli.ops.kernels.norm import (
     activate,
     add_sums,
     clear,
-    helper,
-    kernel,
     own,
     own_cleared,
     padded,
     share,
     table_row,
     through_activation,
-    worker,
 )
 from proxyless_cli.ops.kernels.vector import (
     LANES,

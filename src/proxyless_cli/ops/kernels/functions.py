@@ -2,11 +2,11 @@
 
 from typing import Any
 
-import numba
 import torch
 from torch import Tensor, nn
 
 from proxyless_cli.ops.kernels import depthwise, norm
+from proxyless_cli.ops.kernels.jit import THREADS
 from proxyless_cli.ops.kernels.vector import LANES
 
 ACTIVATION_CODES: dict[type[nn.Module], int] = {
@@ -14,17 +14,6 @@ ACTIVATION_CODES: dict[type[nn.Module], int] = {
     nn.ReLU6: norm.RELU6,
     nn.Hardswish: norm.HARDSWISH,
 }
-
-
-def _match_torch_threads() -> int:
-    threads = torch.get_num_threads()
-    numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))
-    # Starting Numba's pool resets the OpenMP runtime that it shares with PyTorch.
-    torch.set_num_threads(threads)
-    return threads
-
-
-_THREADS = _match_torch_threads()
 
 
 def _padded(channels: int) -> int:
@@ -36,7 +25,7 @@ def _dense(x: Tensor) -> Tensor:
 
 
 def _new_scratch(x: Tensor, floats_per_thread: int) -> Tensor:
-    return x.new_empty(norm.GAP + _THREADS * (floats_per_thread + norm.GAP))
+    return x.new_empty(norm.GAP + THREADS * (floats_per_thread + norm.GAP))
 
 
 def _new_sums(x: Tensor) -> Tensor:
@@ -61,7 +50,7 @@ def _table(x: Tensor, layer: nn.BatchNorm2d | None) -> Tensor:
         layer.training,
         layer.momentum,
         layer.eps,
-        _THREADS,
+        THREADS,
     )
     return table
 
@@ -74,7 +63,7 @@ def _norm_backward(
     buffers = x, dy, dx, d_weight, d_bias, table, _new_sums(x) if sums is None else sums
     addresses = [buffer.data_ptr() for buffer in buffers]
     pixels = x.numel() // channels
-    norm.backward(*addresses, sums is not None, activation, pixels, channels, _THREADS)
+    norm.backward(*addresses, sums is not None, activation, pixels, channels, THREADS)
     return dx, d_weight, d_bias
 
 
@@ -85,7 +74,7 @@ class _NormActivation(torch.autograd.Function):
     ) -> Tensor:
         table, y, channels = _table(x, layer), torch.empty_like(x), x.shape[1]
         addresses = x.data_ptr(), y.data_ptr(), table.data_ptr()
-        norm.normalize(*addresses, activation, x.numel() // channels, channels, _THREADS)
+        norm.normalize(*addresses, activation, x.numel() // channels, channels, THREADS)
         ctx.save_for_backward(x, table)
         ctx.activation = activation
         return y
@@ -132,7 +121,7 @@ class _NormDepthwise(torch.autograd.Function):
         shape = g.images, g.channels, g.out_height, g.out_width
         y = torch.empty(shape, dtype=x.dtype, device=x.device, memory_format=torch.channels_last)
         addresses = [buffer.data_ptr() for buffer in (x, y, filters, taps, table)]
-        depthwise.forward(*addresses, activation, rings.data_ptr(), tuple(g), _THREADS)
+        depthwise.forward(*addresses, activation, rings.data_ptr(), tuple(g), THREADS)
         ctx.save_for_backward(x, table, taps)
         ctx.settings = layer is not None, activation, g
         return y
@@ -148,7 +137,7 @@ class _NormDepthwise(torch.autograd.Function):
             d_taps = _new_scratch(x, len(taps))
         buffers = x, dy, dz, d_filters, taps, d_taps, table, sums
         addresses = [0 if buffer is None else buffer.data_ptr() for buffer in buffers]
-        depthwise.backward(*addresses, activation, rings.data_ptr(), tuple(g), _THREADS)
+        depthwise.backward(*addresses, activation, rings.data_ptr(), tuple(g), THREADS)
         if not normalized:
             return dz, None, None, d_filters, None, None, None
         return *_norm_backward(x, dz, dz, table, norm.LINEAR, sums), d_filters, None, None, None

@@ -6,8 +6,9 @@ A *table* holds one row each of MEAN, INVERSE_STD, SCALE and SHIFT, padded to wh
 
 import math
 
-from numba import njit, prange
+from numba import prange
 
+from proxyless_cli.ops.kernels.jit import helper, kernel, worker
 from proxyless_cli.ops.kernels.vector import (
     LANES,
     Vector,
@@ -29,10 +30,6 @@ MEAN, INVERSE_STD, SCALE, SHIFT = range(4)
 
 # Floats between threads' scratch areas. Within a page, prefetchers make them steal cache lines.
 GAP = 1024
-
-helper = njit(forceinline=True, error_model="numpy", no_cpython_wrapper=True, _nrt=False)
-worker = njit(error_model="numpy", no_cpython_wrapper=True, _nrt=False)
-kernel = njit(parallel=True, cache=True, error_model="numpy")
 
 
 @helper
