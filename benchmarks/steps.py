@@ -45,7 +45,12 @@ def product(job: str, settings: Any, space: SearchSpace) -> Stepper:
     if job == "retrain":
         return Retraining(_retrained(settings), loaders, settings.optimizer, compute).step
     kind = ALGORITHMS[settings.algorithm.name]
-    algorithm = kind(settings.algorithm, Supernet(space, compute), Objective([]), steps=1)
+    algorithm = kind(
+        settings.algorithm,
+        Supernet(space, compute, settings.space.share_weights),
+        Objective([]),
+        steps=1,
+    )
     return SearchTask(algorithm, loaders, settings.optimizer, compute).step
 
 

@@ -16,6 +16,7 @@ from proxyless_cli.training.compute import Compute
 ROOT = Path(__file__).parent.parent
 COMMAND = [sys.executable, "-m", "proxyless_cli"]
 TINY_SPACE = [
+    "space=small",
     "space.stem=8",
     "space.first_block=null",
     "space.widths=[8,16]",

@@ -35,6 +35,7 @@ INSTANT = [*TINY, "algorithm=random", "hardware=none"]
         ("search hardware=flops budget_ms=1", "max_macs"),
         ("search hardware.profile=note1", "Did you mean 'note10'?"),
         ("search hardware=mobile algorithm=reinforce algorithm.latency=measure", "within reach"),
+        ("search hardware=gpu", "hardware.profile=FILE"),
         ("search plugin=missing.py", "no Python file"),
         ("profile hardware=cpu", "Use 'device'"),
         ("retrain", "needs arch="),

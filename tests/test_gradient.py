@@ -97,7 +97,7 @@ def test_an_architecture_step_leaves_the_weights_alone():
 def test_unsampled_paths_keep_their_weights(name):
     algorithm, batch = make()
     supernet = algorithm.supernet
-    learner = Learner(supernet.network, OptimizerConfig(name, 0.1, weight_decay=0.1), cpu())
+    learner = Learner(supernet.network, OptimizerConfig(name, lr=0.1, weight_decay=0.1), cpu())
     supernet.select([0] * 4)
     learner.step(batch, 0.5)
     before = copy.deepcopy(supernet.network.state_dict())

@@ -160,6 +160,7 @@ def test_each_recipe_runs_for_a_few_steps(experiment, tmp_path):
         else ["space.width_multiplier=0.1", "space.depths=[1,1,1,1,1,1]"]
     )
     recipe = [f"experiment={experiment}", *data, *QUICK_PROFILE, "epochs=1"]
+    recipe += ["hardware.profile=note10"] * (experiment == "imagenet_gpu")
     search = run("search", "s", *recipe, *space, "warmup_epochs=1", "algorithm.every=2")
     assert search["images_trained"] == 16
     assert run("retrain", "r", "arch=s", *recipe)["params"] == search["params"]

@@ -2,6 +2,7 @@
 defaults:
   - base_data
   - _self_
+  - override /space@_global_.space: pretrained
 
 name: folder
 batch_size: 64

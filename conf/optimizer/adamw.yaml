@@ -4,5 +4,6 @@ defaults:
   - _self_
 
 name: adamw
-lr: 0.004
+scratch_lr: 0.004
+finetune_lr: 0.002
 weight_decay: 0.05

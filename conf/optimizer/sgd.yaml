@@ -4,5 +4,6 @@ defaults:
   - _self_
 
 name: sgd
-lr: 0.1
+scratch_lr: 0.1
+finetune_lr: 0.03
 weight_decay: 5.0e-4

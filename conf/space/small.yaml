@@ -15,3 +15,4 @@ head: 512
 kernels: [3, 5, 7]
 expansions: [3, 6]
 skip: true
+share_weights: true

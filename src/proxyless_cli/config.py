@@ -12,6 +12,13 @@ from omegaconf import MISSING
 from proxyless_cli.errors import UserError, suggestion
 
 MAX_RESOLUTION = 2048
+# timm's names, and the weights that each stands for.
+BACKBONES = {
+    "mobilenetv2_100": "mobilenetv2_100.ra_in1k",
+    "mobilenetv3_small_100": "mobilenetv3_small_100.lamb_in1k",
+    "mobilenetv3_large_100": "mobilenetv3_large_100.ra_in1k",
+    "mobilenetv4_conv_small": "mobilenetv4_conv_small.e2400_r224_in1k",
+}
 
 
 def setting(
@@ -151,8 +158,40 @@ class TreeSpaceConfig(SpaceConfig):
 
 
 @dataclass
+class PretrainedSpaceConfig(SpaceConfig):
+    backbone: str | None = setting(
+        None, "A timm name; null chooses one when there is a limit", options=tuple(BACKBONES)
+    )
+    weights: str | None = setting(None, "That backbone's weights, in place of the hub's", path=True)
+    stages: int | None = setting(None, "Stages of the backbone to keep; null chooses", least=1)
+    resolutions: list[int] = setting(
+        [64, 80, 96, 112, 128, 160],
+        "Input sizes to choose from, unless `data.resolution` is set",
+        least=4,
+        most=MAX_RESOLUTION,
+    )
+    shares: list[float] = setting(
+        [0.75, 0.5, 0.25], "Shares of a block's middle channels to choose from", above=0, most=1
+    )
+    kernels: list[int] = setting([3], "Kernel sizes to choose from", least=1)
+    heads: list[int] = setting([96, 192, 384], "Widths of the head to choose from", least=1)
+    audition_steps: int = setting(
+        30, "Steps in the first trial of each backbone, input size and cut", least=1
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.weights and not self.backbone:
+            raise UserError("space.weights needs space.backbone, the network that they are for.")
+        if not (self.resolutions and self.heads):
+            raise UserError("space.resolutions and space.heads each need an entry.")
+
+
+@dataclass
 class HardwareConfig(Checked):
-    name: str = setting(MISSING, "The kind of target", options=("cpu", "mobile", "flops", "none"))
+    name: str = setting(
+        MISSING, "The kind of target", options=("cpu", "gpu", "mobile", "flops", "none")
+    )
     profile: str | None = setting(
         None, "A built-in name, a file from `profile`, or a table in the authors' format", path=True
     )
@@ -200,11 +239,19 @@ class OneShotConfig(AlgorithmConfig):
 @dataclass
 class OptimizerConfig(Checked):
     name: str = setting(MISSING, "Updates the weights", options=("sgd", "adamw"))
-    lr: float = setting(MISSING, "Peak of the cosine schedule", above=0)
+    lr: float | None = setting(None, "Peak of the cosine schedule; null is one of these", above=0)
+    scratch_lr: float = setting(0.1, "Default `lr` from random weights", above=0)
+    finetune_lr: float = setting(0.03, "Default `lr` from trained weights", above=0)
     momentum: float = setting(0.9, "Nesterov momentum, or AdamW's first beta", above=0, most=0.999)
     weight_decay: float = setting(MISSING, "lambda1; not applied to BatchNorm or biases", least=0)
     ramp: float = setting(0.05, "Share of the steps over which the rate rises", least=0, most=1)
     label_smoothing: float = setting(0.1, "For the weights' loss", least=0, most=1)
+    average: float = setting(
+        0.0,
+        "Decay of a moving average of the weights, kept in retraining; 0 is off",
+        least=0,
+        most=0.99999,
+    )
     drop_path: float = setting(
         0.2, "Final DropPath rate in tree cells, in retraining", least=0, most=0.9
     )
@@ -239,6 +286,12 @@ class Settings(Checked):
         None, "A run's folder, an architecture file or a built-in name", path=True
     )
     width: float = setting(1.0, "Scales the channels of a built-in network", above=0, most=16)
+    start: str = setting(
+        "auto",
+        "Retrain from `inherited` weights or from `scratch`; `auto` inherits pretrained ones",
+        options=("auto", "inherited", "scratch"),
+    )
+    teacher: str | None = setting(None, "A retraining's folder to distil from", path=True)
     model: str | None = setting(None, "A retraining's folder", path=True)
     weights: str | None = setting(
         None, "A weights file for `arch`: ours or the authors'", path=True
@@ -263,7 +316,11 @@ class Settings(Checked):
 # Group name to its schemas, by the names that the YAML files extend.
 SCHEMAS: dict[str, dict[str, type]] = {
     "data": {"data": DataConfig},
-    "space": {"mobile_space": MobileSpaceConfig, "tree_space": TreeSpaceConfig},
+    "space": {
+        "mobile_space": MobileSpaceConfig,
+        "tree_space": TreeSpaceConfig,
+        "pretrained_space": PretrainedSpaceConfig,
+    },
     "hardware": {"hardware": HardwareConfig},
     "algorithm": {
         "algorithm": AlgorithmConfig,

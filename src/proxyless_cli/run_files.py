@@ -5,6 +5,7 @@ from pathlib import Path
 ARCHITECTURE = "architecture.json"
 CHECKPOINT = "checkpoint.pt"
 CONFIG = "config.yaml"
+INHERITED = "inherited.safetensors"
 LOG = "run.log"
 METRICS = "metrics.jsonl"
 MODEL_CARD = "model.json"
@@ -18,7 +19,7 @@ WEIGHTS = "model.safetensors"
 SWEEP = "multirun.yaml"
 
 ALL = (
-    *(ARCHITECTURE, CHECKPOINT, CONFIG, LOG, METRICS, MODEL_CARD),
+    *(ARCHITECTURE, CHECKPOINT, CONFIG, INHERITED, LOG, METRICS, MODEL_CARD),
     *(ONNX, PREDICTIONS, PROFILE, REPORT, RESULT, WEIGHTS),
 )
 RESULT_VERSION = 1

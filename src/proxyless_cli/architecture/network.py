@@ -26,7 +26,8 @@ class Architecture:
     resolution: Annotated[int, Field(gt=0, le=MAX_RESOLUTION)] = DEFAULT_RESOLUTION
 
     def __post_init__(self) -> None:
-        classifiers = [isinstance(layer, Classifier) for layer in self.layers]
+        settled = (layer.resolve(lambda choice: choice.options[0]) for layer in self.layers)
+        classifiers = [isinstance(layer, Classifier) for layer in settled]
         if sum(classifiers) != 1 or not classifiers[-1]:
             raise ValueError("the last layer, and no other, must be a classifier")
         # Walking the layers checks that each fits its input.

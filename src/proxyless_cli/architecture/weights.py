@@ -3,6 +3,7 @@
 import json
 import pickle
 import re
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -52,6 +53,21 @@ def read_card(path: Path) -> ModelCard:
 def load_weights(network: nn.Module, path: Path) -> None:
     names = {name: name for name in network.state_dict()}
     _fill(network, safetensors.torch.load_file(path), names, path)
+
+
+@torch.no_grad()
+def copy_weights(network: nn.Module, sources: Iterable[nn.Module]) -> None:
+    """From the same layers in the same order, however they are named and nested."""
+
+    def stateful(modules: Iterable[nn.Module]) -> list[nn.Module]:
+        return [m for m in modules if m._parameters or m._buffers or "weight" in vars(m)]
+
+    for ours, theirs in zip(stateful(network.modules()), stateful(sources), strict=True):
+        for name, tensor in (
+            *ours.named_parameters(recurse=False),
+            *ours.named_buffers(recurse=False),
+        ):
+            tensor.copy_(getattr(theirs, name))
 
 
 def load_tensors(path: Path) -> Any:

@@ -35,7 +35,8 @@ COMMANDS = {
     "retrain": Command(
         "Train an architecture, or each one of a sweep",
         "arch=runs/s out=runs/r",
-        "out resume arch width seed epochs plugin experiment data hardware optimizer trainer",
+        "out resume arch width weights start teacher seed epochs plugin "
+        "experiment data hardware optimizer trainer",
     ),
     "evaluate": Command(
         "Report a model's accuracy, size and latency",

@@ -6,6 +6,7 @@ from pathlib import Path
 from torch import nn
 
 from proxyless_cli.architecture.authors import AuthorsNetwork
+from proxyless_cli.architecture.backbones import describe_backbone
 from proxyless_cli.architecture.network import Architecture, parse_architecture
 from proxyless_cli.architecture.published import PUBLISHED, published_network
 from proxyless_cli.architecture.weights import (
@@ -15,6 +16,7 @@ from proxyless_cli.architecture.weights import (
     read_card,
 )
 from proxyless_cli.commands.run import Run
+from proxyless_cli.config import BACKBONES
 from proxyless_cli.errors import UserError, suggestion
 from proxyless_cli.run_files import ARCHITECTURE, WEIGHTS
 from proxyless_cli.storage import blaming, read_json
@@ -25,14 +27,16 @@ _IMAGENET_CROP_PCT = 0.875
 @dataclass(frozen=True)
 class Blueprint:
     architecture: Architecture
-    # Set for a built-in network, whose strides follow the image size.
+    # Set for a built-in network.
     name: str | None = None
     width: float = 1.0
     # Set for a file in the authors' format.
     weight_names: list[str] | None = None
+    # The folder that holds the architecture file, if that may be a run's.
+    folder: Path | None = None
 
     def adapted(self, classes: int, resolution: int) -> Architecture:
-        if self.name:
+        if self.name in PUBLISHED:
             return published_network(self.name, classes, resolution, self.width)
         with blaming("data.resolution"):
             return self.architecture.adapted(classes, resolution)
@@ -50,7 +54,7 @@ class Model:
 def read_blueprint(path: Path) -> Blueprint:
     document = read_json(path)
     if "format" in document or "name" not in document:
-        return Blueprint(parse_architecture(document, path))
+        return Blueprint(parse_architecture(document, path), folder=path.parent)
     network = AuthorsNetwork(document, path)
     return Blueprint(network.architecture, weight_names=network.weight_names)
 
@@ -69,9 +73,15 @@ def open_blueprint(run: Run) -> Blueprint:
         return Blueprint(published_network(given, width=settings.width), given, settings.width)
     if settings.width != 1:
         raise UserError(f"width= scales the built-in networks only: {', '.join(PUBLISHED)}.")
+    if given in BACKBONES and not settings.model:
+        return Blueprint(describe_backbone(given).architecture, given)
     path = Path(given)
     if not path.exists():
-        built_in = "" if settings.model else f" Nor is it built in. {suggestion(given, PUBLISHED)}"
+        built_in = (
+            ""
+            if settings.model
+            else f" Nor is it built in. {suggestion(given, [*PUBLISHED, *BACKBONES])}"
+        )
         raise UserError(f"There is no file or folder {given}.{built_in}")
     if path.is_dir() or settings.model:
         path = (path if path.is_dir() else path.parent) / ARCHITECTURE
@@ -80,6 +90,14 @@ def open_blueprint(run: Run) -> Blueprint:
     if path.name == ARCHITECTURE:
         run.inherit_from(path.parent)
     return read_blueprint(path)
+
+
+def read_model(blueprint: Blueprint, weights: Path) -> Model:
+    card = read_card(weights)
+    architecture = blueprint.adapted(len(card.classes), card.resolution)
+    network = architecture.build().eval()
+    load_weights(network, weights)
+    return Model(architecture, network, card)
 
 
 def open_model(run: Run, blueprint: Blueprint) -> Model:
@@ -91,11 +109,7 @@ def open_model(run: Run, blueprint: Blueprint) -> Model:
         retrain = f" Train it first: {run.hint('retrain', arch=path.parent)}" * bool(settings.model)
         raise UserError(f"There is no weights file {path}.{retrain}")
     if path.suffix == ".safetensors":
-        card = read_card(path)
-        architecture = blueprint.adapted(len(card.classes), card.resolution)
-        network = architecture.build().eval()
-        load_weights(network, path)
-        return Model(architecture, network, card)
+        return read_model(blueprint, path)
     if blueprint.weight_names is None:
         raise UserError(
             f"The authors' weights need their JSON file as arch=, to name {path}'s layers."

@@ -5,7 +5,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from proxyless_cli.architecture.backbones import describe_backbone
 from proxyless_cli.commands.run import Run, shown
+from proxyless_cli.config import PretrainedSpaceConfig
 from proxyless_cli.data.dataset import open_dataset
 from proxyless_cli.errors import UserError
 from proxyless_cli.latency.profile import Profile
@@ -39,6 +41,10 @@ def _measure(run: Run) -> Profile:
     target = Target(settings.device)
     if settings.device.profile or target.runtime is None:
         raise UserError("`proxyless profile` measures device=cpu, and takes no device.profile.")
+    if isinstance(config := settings.space, PretrainedSpaceConfig):
+        if config.backbone is None:
+            raise UserError("Profiling space=pretrained needs space.backbone, or another space=.")
+        config.stages = config.stages or len(describe_backbone(config.backbone).stage_ends)
     if not {"data", "data.resolution"} & run.told:
         settings.data.resolution = settings.space.resolution
     card = open_dataset(settings.data, settings.space.resolution).card

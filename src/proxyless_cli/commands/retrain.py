@@ -4,11 +4,11 @@ from typing import Any
 
 import torch
 
-from proxyless_cli.architecture.network import Architecture
 from proxyless_cli.architecture.weights import save_weights
 from proxyless_cli.commands.figures import accuracy_row, figure_rows, network_figures
-from proxyless_cli.commands.models import open_blueprint, read_blueprint
+from proxyless_cli.commands.models import Blueprint, open_blueprint, read_blueprint
 from proxyless_cli.commands.run import Run, shown
+from proxyless_cli.commands.starting_point import inherit_weights, open_teacher
 from proxyless_cli.commands.training_inputs import training_inputs
 from proxyless_cli.data.dataset import Dataset, open_dataset
 from proxyless_cli.errors import UserError
@@ -21,8 +21,11 @@ from proxyless_cli.training.loop import Loop, Phase
 from proxyless_cli.training.retraining import Retraining
 from proxyless_cli.training.scoring import score
 
+# Fine-tuning needs this share of the data's usual epochs.
+_FINETUNE_SHARE = 0.25
 
-def _open(run: Run) -> tuple[Architecture, Dataset]:
+
+def _open(run: Run) -> tuple[Blueprint, Dataset]:
     settings: Any = run.settings
     blueprint = (
         read_blueprint(run.folder / ARCHITECTURE) if settings.resume else open_blueprint(run)
@@ -39,22 +42,30 @@ def _open(run: Run) -> tuple[Architecture, Dataset]:
             f"{classes}. Type data= to adapt it, such as data=folder data.root=photos."
         )
     settings.data.resolution = dataset.card.resolution
-    return blueprint.adapted(classes, dataset.card.resolution), dataset
+    return blueprint, dataset
 
 
 def execute(run: Run) -> None:
     settings: Any = run.settings
-    architecture, dataset = _open(run)
+    blueprint, dataset = _open(run)
+    architecture = blueprint.adapted(len(dataset.card.classes), dataset.card.resolution)
     compute, target = Compute(settings.trainer), Target(settings.hardware)
     say(f"Data: {dataset.describe()}.")
-    loaders = dataset.load(compute.device, cutout=True)
+    torch.manual_seed(settings.seed)
+    network = initialize(architecture.build())
+    # A resumed run takes its weights from the checkpoint, and has these settings already.
+    if not settings.resume and inherit_weights(run, blueprint, network, dataset.card):
+        say("Starting from trained weights.")
+        settings.optimizer.lr = settings.optimizer.lr or settings.optimizer.finetune_lr
+        usual_epochs = _FINETUNE_SHARE * settings.data.retrain_epochs
+        settings.epochs = settings.epochs or dataset.epochs(usual_epochs)
     settings.epochs = settings.epochs or dataset.epochs(settings.data.retrain_epochs)
+    teacher = open_teacher(run, dataset.card, compute)
+    loaders = dataset.load(compute.device, cutout=True)
     architecture.save(run.folder / ARCHITECTURE)
     run.save_settings()
 
-    torch.manual_seed(settings.seed)
-    network = initialize(architecture.build())
-    task = Retraining(network, loaders, settings.optimizer, compute)
+    task = Retraining(network, loaders, settings.optimizer, compute, teacher)
     loop = Loop(task, run.folder, settings.seed, settings.trainer, training_inputs(run, dataset))
     loop.run(Phase("retrain", settings.epochs, loaders.train.per_epoch))
     task.finish()

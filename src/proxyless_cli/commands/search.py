@@ -7,15 +7,18 @@ from typing import Any
 
 import torch
 
+from proxyless_cli.architecture.weights import save_weights
 from proxyless_cli.commands.figures import figure_rows, network_figures
 from proxyless_cli.commands.run import Run, shown
 from proxyless_cli.commands.training_inputs import training_inputs
+from proxyless_cli.config import PretrainedSpaceConfig
 from proxyless_cli.data.dataset import Dataset, open_dataset
 from proxyless_cli.errors import UserError, suggestion
 from proxyless_cli.latency.profile import load_profile
 from proxyless_cli.latency.target import Target
-from proxyless_cli.run_files import ARCHITECTURE, PROFILE
+from proxyless_cli.run_files import ARCHITECTURE, INHERITED, PROFILE
 from proxyless_cli.search.algorithms import ALGORITHMS
+from proxyless_cli.search.audition import Audition, describe
 from proxyless_cli.search.limits import make_objective
 from proxyless_cli.search.objective import Objective
 from proxyless_cli.search.selection import Finalist, choose
@@ -27,6 +30,9 @@ from proxyless_cli.spaces.space import Choices, SearchSpace
 from proxyless_cli.terminal import say, summarize
 from proxyless_cli.training.compute import Compute
 from proxyless_cli.training.loop import Loop, Phase
+
+# A pretrained supernet needs this share of the data's usual epochs.
+_PRETRAINED_SHARE = 0.5
 
 
 def _price(run: Run, space: SearchSpace, target: Target) -> Objective:
@@ -42,11 +48,16 @@ def _price(run: Run, space: SearchSpace, target: Target) -> Objective:
     return make_objective(run.settings, space, target.profile)
 
 
-def _check_algorithm(run: Run, target: Target) -> None:
+def _check_request(run: Run, target: Target) -> None:
     config: Any = run.settings.algorithm
     if config.name not in ALGORITHMS:
         raise UserError(
             f"There is no algorithm {config.name}. {suggestion(config.name, ALGORITHMS)}"
+        )
+    if run.settings.budget_ms and not (target.profile or target.runtime):
+        raise UserError(
+            f"budget_ms needs a latency, and hardware={target.name} has none. "
+            "Use hardware=cpu or hardware=mobile, or limit max_macs."
         )
     if getattr(config, "latency", None) == "measure" and target.runtime is None:
         raise UserError(
@@ -55,21 +66,34 @@ def _check_algorithm(run: Run, target: Target) -> None:
 
 
 def _phases(run: Run, dataset: Dataset, steps_per_epoch: int) -> tuple[Phase, Phase]:
-    settings = run.settings
-    settings.epochs = settings.epochs or dataset.epochs(dataset.config.search_epochs)
+    settings, data = run.settings, dataset.config
+    share = _PRETRAINED_SHARE if isinstance(settings.space, PretrainedSpaceConfig) else 1
+    settings.epochs = settings.epochs or dataset.epochs(share * data.search_epochs)
     if settings.warmup_epochs is None:
-        settings.warmup_epochs = dataset.epochs(dataset.config.warmup_epochs)
+        settings.warmup_epochs = dataset.epochs(share * data.warmup_epochs)
     return (
         Phase(WARMUP, settings.warmup_epochs, steps_per_epoch),
         Phase(SEARCH, settings.epochs, steps_per_epoch),
     )
 
 
+def _settle_backbone(run: Run, dataset: Dataset, target: Target, compute: Compute) -> Dataset:
+    """Writes the choice into the settings, so that a resumed run does not make it again."""
+    settings: Any = run.settings
+    settings.optimizer.lr = settings.optimizer.lr or settings.optimizer.finetune_lr
+    settings.space, resolution = Audition(settings, dataset, target, compute).winner()
+    settings.data.resolution = resolution
+    say(f"Searching in {describe(settings.space, resolution)}.")
+    return dataset.resized(resolution)
+
+
 def execute(run: Run) -> None:
     settings: Any = run.settings
     compute, target = Compute(settings.trainer), Target(settings.hardware)
-    _check_algorithm(run, target)
+    _check_request(run, target)
     dataset = open_dataset(settings.data, settings.space.resolution)
+    if isinstance(settings.space, PretrainedSpaceConfig):
+        dataset = _settle_backbone(run, dataset, target, compute)
     say(f"Data: {dataset.describe()}.")
     space = make_space(settings.space, len(dataset.card.classes), dataset.card.resolution)
     objective = _price(run, space, target)
@@ -97,7 +121,9 @@ def execute(run: Run) -> None:
         loop.run(search)
     trained = kind.trains_weights * (warmup.steps + search.steps) * loaders.train.size
     effort = {"images_trained": trained, "training_seconds": time.monotonic() - started}
-    _conclude(run, space, target, objective, choose(task, settings.seed), effort)
+    finalists = choose(task, settings.seed)
+    save_weights(supernet.extract(finalists[0].choices), dataset.card, run.folder / INHERITED)
+    _conclude(run, space, target, objective, finalists, effort)
 
 
 def _conclude(
@@ -114,6 +140,7 @@ def _conclude(
     figures = network_figures(architecture, target, winner.measured_ms)
     details = {
         "space_ms": latency and [latency.costs.least, latency.costs.mean, latency.costs.most],
+        "pretrained": space.pretrained,
         "budget_ms": run.settings.budget_ms,
         "finalists": [
             asdict(finalist) | {"predicted_ms": latency and latency.costs.total(finalist.choices)}

@@ -18,7 +18,7 @@ from proxyless_cli.commands.catalog import (
 )
 from proxyless_cli.config import Settings
 from proxyless_cli.errors import UserError
-from proxyless_cli.run_files import CONFIG
+from proxyless_cli.run_files import CHECKPOINT, CONFIG
 from proxyless_cli.storage import blaming, read_yaml, stamp, unstamp, write_text
 
 VERSION = 1
@@ -108,6 +108,8 @@ def resumed_settings(command: str, settings: Settings, typed: set[str]) -> Setti
     if not (folder / CONFIG).is_file():
         raise UserError(f"resume={folder} is not a run folder: it has no {CONFIG}.")
     stored_command, stored = load_settings(folder)
+    if stored_command == command and not (folder / CHECKPOINT).is_file():
+        raise UserError(f"{folder} has no checkpoint to resume. Type its command again.")
     if stored_command != command:
         raise UserError(f"{folder} is a run of `proxyless {stored_command}`, not of {command}.")
     # A plugin is code, so it runs only when typed, never because a file names it.

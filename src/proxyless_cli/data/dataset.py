@@ -2,8 +2,8 @@
 
 import contextlib
 import math
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
@@ -15,7 +15,7 @@ from proxyless_cli.data.batches import Batches
 from proxyless_cli.data.images import DECODING_ERRORS, Images, View
 from proxyless_cli.data.pixels import Pixels, open_all
 from proxyless_cli.data.sources import open_source
-from proxyless_cli.data.splits import Splits, make_splits
+from proxyless_cli.data.splits import Splits, at_most, make_splits
 
 _LARGEST_SHIFTED = 64
 _USUAL_CROP_PCT = 0.875
@@ -54,8 +54,17 @@ class Dataset:
     splits: Splits
     card: ModelCard
     augment: str
+    typical_side: int
 
-    def epochs(self, usual: int) -> int:
+    def resized(self, resolution: int) -> Self:
+        return replace(self, card=replace(self.card, resolution=resolution))
+
+    def sampled(self, count: int) -> Self:
+        """For trials: at most this many images a split, and validation images for test ones."""
+        train, val = (at_most(images, count, self.config.split_seed) for images in self.splits[:2])
+        return replace(self, splits=Splits(train, val, val))
+
+    def epochs(self, usual: float) -> int:
         stretch = self.config.stretch_below / len(self.splits.train)
         return math.ceil(usual * min(max(stretch, 1), _MOST_STRETCH))
 
@@ -95,4 +104,4 @@ def open_dataset(config: DataConfig, preferred_resolution: int) -> Dataset:
     crop_pct = config.crop_pct or (_USUAL_CROP_PCT if augment == "crop" else 1.0)
     normalization = tuple(config.mean), tuple(config.std)
     card = ModelCard(tuple(source.classes), resolution, crop_pct, *normalization)
-    return Dataset(config, splits, card, augment)
+    return Dataset(config, splits, card, augment, side)

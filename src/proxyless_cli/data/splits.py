@@ -43,7 +43,7 @@ def _hold_out(images: Images, name: str, config: DataConfig) -> tuple[Images, Im
     return rest, images.subset(rule, np.flatnonzero(held))
 
 
-def _at_most(images: Images, count: int | None, seed: int) -> Images:
+def at_most(images: Images, count: int | None, seed: int) -> Images:
     if count is None or count >= len(images):
         return images
     ranks, sizes = _ranks(images, seed)
@@ -68,7 +68,7 @@ def make_splits(source: Source, config: DataConfig) -> Splits:
     if len(given["val"]) < 2 or len(given["train"]) < 2:
         raise UserError(f"{config.root} has too few images. Give at least three for each class.")
     return Splits(
-        _at_most(given["train"], config.samples, config.split_seed),
-        _at_most(given["val"], config.samples, config.split_seed),
+        at_most(given["train"], config.samples, config.split_seed),
+        at_most(given["val"], config.samples, config.split_seed),
         given["test"],
     )

@@ -52,7 +52,9 @@ def _entries(blocks: list[Block], times: np.ndarray, calibration: dict[str, floa
 def _calibrate(terms: np.ndarray, uses: np.ndarray, ms: np.ndarray) -> tuple[dict, float]:
     """The terms' weights, and a network's overhead. `uses` counts each block in each network."""
     # Solved in units in which each term is as large as a network's time.
-    units = np.append(ms.mean() / np.maximum((uses @ terms).mean(axis=0), 1e-30), ms.mean())
+    units: np.ndarray = np.append(
+        ms.mean() / np.maximum((uses @ terms).mean(axis=0), 1e-30), ms.mean()
+    )
     start, low, high = np.array([*_TERMS.values(), (0, 0, np.inf)]).T / units
 
     def errors(scaled: np.ndarray) -> np.ndarray:

@@ -48,6 +48,11 @@ class Target:
         self.runtime: Runtime | None = None
         if self.profile and config.name in ("flops", "none"):
             raise UserError(f"hardware={config.name} takes no profile. Use hardware=cpu or mobile.")
+        if self.profile is None and config.name in ("gpu", "mobile"):
+            raise UserError(
+                f"hardware={config.name} cannot be measured from here. Give hardware.profile=FILE, "
+                "a table in the authors' format, or use hardware=flops."
+            )
         if config.name == "cpu" and self.profile is None:
             self.runtime = OnnxRuntime(config.threads, config.batch)
         elif config.name == "cpu" and self.profile:

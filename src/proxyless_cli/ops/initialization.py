@@ -5,7 +5,7 @@ from torch import nn
 
 from proxyless_cli.ops.choice import MixedOp
 from proxyless_cli.ops.mobile import AddInput
-from proxyless_cli.ops.sharing import expanding_blocks, paired_layers, window
+from proxyless_cli.ops.sharing import family, paired_layers, window
 
 
 @torch.no_grad()
@@ -22,14 +22,13 @@ def fill(block: nn.Module, source: nn.Module) -> None:
 
 def _start_alike(slot: MixedOp) -> None:
     """Later layers learn little while each step hands them another candidate's random features."""
-    blocks = expanding_blocks(slot)
-    ranks = {n: (op.squeezed, op.middle, -op.kernel) for n, op in blocks.items()}
-    for n in blocks:
+    ranks = {n: (gate, width, -kernel) for n, (width, kernel, gate) in family(slot).items()}
+    for n in ranks:
         fill(slot.candidates[n], slot.candidates[max(ranks, key=ranks.__getitem__)])
 
 
 @torch.no_grad()
-def initialize(network: nn.Module) -> nn.Module:
+def initialize(network: nn.Sequential) -> nn.Sequential:
     """Residual branches start at zero, and the MBConv candidates of a slot start alike."""
     for module in network.modules():
         branches = [module.branch] if isinstance(module, AddInput) else []

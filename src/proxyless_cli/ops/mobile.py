@@ -10,6 +10,7 @@ from proxyless_cli.ops.primitives import (
     Activation,
     ActivationName,
     Channels,
+    Classifier,
     Convolution,
     Epsilon,
     Kernel,
@@ -51,31 +52,54 @@ class ConvBlock(Composite):
 
 @register_op("mbconv")
 class MBConv(Composite):
-    """Expand to `middle` channels (unless None), depthwise, optional squeeze-excite, project."""
+    """Expand to `middle` channels, depthwise of `kernel`, squeeze-excite, project.
+
+    None or 0 leaves a layer out. MobileNetV4 puts a depthwise of `first_kernel` before them all.
+    """
 
     channels: Channels
     middle: Channels | None
-    kernel: Kernel = 3
+    kernel: Kernel | None = 3
     stride: Stride = 1
     activation: ActivationName = "relu6"
     squeezed: NonNegativeInt = 0
     eps: Epsilon = MOBILE_EPS
+    first_kernel: Kernel | None = None
 
     def steps(self, shape: Shape) -> list[Op]:
-        middle = self.middle or shape.channels
-        finish = [Norm(self.eps), Activation(self.activation)]
-        return [
-            *([Convolution(middle), *finish] if self.middle else []),
-            Convolution(middle, self.kernel, self.stride, groups=middle),
-            *finish,
-            *([SqueezeExcite(self.squeezed)] if self.squeezed else []),
-            Convolution(self.channels),
-            Norm(self.eps),
-        ]
+        middle, norm = self.middle or shape.channels, Norm(self.eps)
+        steps: list[Op] = []
+        if self.first_kernel:
+            steps += [Convolution(shape.channels, self.first_kernel, groups=shape.channels), norm]
+        if self.middle:
+            steps += [Convolution(middle), norm, Activation(self.activation)]
+        if self.kernel:
+            depthwise = Convolution(middle, self.kernel, self.stride, groups=middle)
+            steps += [depthwise, norm, Activation(self.activation)]
+        if self.squeezed:
+            steps.append(SqueezeExcite(self.squeezed))
+        return [*steps, Convolution(self.channels, stride=1 if self.kernel else self.stride), norm]
 
     def label(self, shape: Shape) -> str:
         expansion = (self.middle or shape.channels) / shape.channels
-        return f"k{self.kernel}e{expansion:.2g}" + ("+se" if self.squeezed else "")
+        parts = {"d": self.first_kernel, "k": self.kernel, "e": f"{expansion:.2g}"}
+        return "".join(f"{key}{v}" for key, v in parts.items() if v) + "+se" * bool(self.squeezed)
+
+
+@register_op("head")
+class Head(Composite, Classifier):
+    """A classifier with a 1x1 convolution before it, so that a slot can choose that width."""
+
+    hidden: Channels = 192
+    activation: ActivationName = "relu6"
+    eps: Epsilon = MOBILE_EPS
+
+    def steps(self, shape: Shape) -> list[Op]:
+        conv = ConvBlock(self.hidden, activation=self.activation, eps=self.eps)
+        return [conv, Classifier(self.classes, self.dropout)]
+
+    def label(self, shape: Shape) -> str:
+        return f"head{self.hidden}"
 
 
 def expanded(shape: Shape, expansion: float) -> int | None:

@@ -5,13 +5,20 @@ from collections.abc import Iterator
 from torch import Tensor, nn
 
 from proxyless_cli.ops.choice import MixedOp
-from proxyless_cli.ops.mobile import MBConv
+from proxyless_cli.ops.mobile import Head, MBConv
 from proxyless_cli.ops.primitives import Gate
 
 
-def expanding_blocks(slot: MixedOp) -> dict[int, MBConv]:
-    """The candidates that have the same layers, and can take weights from each other."""
-    return {n: op for n, op in enumerate(slot.ops) if isinstance(op, MBConv) and op.middle}
+def family(slot: MixedOp) -> dict[int, tuple[int, int, int]]:
+    """The candidates that can take weights from each other: their width, kernel and gate width."""
+    sizes = {}
+    for n, op in enumerate(slot.ops):
+        if isinstance(op, MBConv):
+            sizes[n] = op.middle or 0, op.kernel or 0, op.squeezed
+        elif isinstance(op, Head):
+            sizes[n] = op.hidden, 0, 0
+    layers = {n: sum(not isinstance(m, Gate) for m in slot.candidates[n].children()) for n in sizes}
+    return {n: size for n, size in sizes.items() if layers[n] == max(layers.values())}
 
 
 def paired_layers(block: nn.Module, source: nn.Module) -> Iterator[tuple[nn.Module, nn.Module]]:
@@ -52,9 +59,8 @@ class _Borrower(nn.Module):
 
 def share_weights(network: nn.Module) -> None:
     for slot in [module for module in network.modules() if isinstance(module, MixedOp)]:
-        blocks = expanding_blocks(slot)
-        sizes = {n: (op.middle or 0, op.kernel, op.squeezed) for n, op in blocks.items()}
+        sizes = family(slot)
         owner = max(sizes, key=sizes.__getitem__, default=0)
-        for n in blocks:
+        for n in sizes:
             if n != owner and all(map(int.__le__, sizes[n], sizes[owner])):
                 slot.candidates[n] = _Borrower(slot.candidates[n], slot.candidates[owner])

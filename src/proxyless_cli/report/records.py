@@ -11,6 +11,7 @@ from typing import Any
 from proxyless_cli import run_files
 from proxyless_cli.architecture.network import Architecture, parse_architecture
 from proxyless_cli.architecture.published import PUBLISHED
+from proxyless_cli.config import BACKBONES
 from proxyless_cli.errors import UserError
 from proxyless_cli.latency.profile import Profile, load_profile
 from proxyless_cli.storage import blaming, read_json, read_yaml, unstamp
@@ -70,7 +71,9 @@ class Record:
     @property
     def is_baseline(self) -> bool:
         algorithm = (self.search or self).config.get("algorithm") or {}
-        return self.config.get("arch") in PUBLISHED or algorithm.get("name") == "random"
+        return (
+            self.config.get("arch") in (*PUBLISHED, *BACKBONES) or algorithm.get("name") == "random"
+        )
 
     @property
     def origin(self) -> str:

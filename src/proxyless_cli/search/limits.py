@@ -34,11 +34,6 @@ def _report_range(term: Term) -> None:
 
 def make_objective(settings: Settings, space: SearchSpace, profile: Profile | None) -> Objective:
     assert settings.hardware is not None
-    if settings.budget_ms and profile is None:
-        raise UserError(
-            f"budget_ms needs a latency, and hardware={settings.hardware.name} has none. "
-            "Use hardware=cpu or hardware=mobile, or limit max_macs."
-        )
     costs = {"macs": space.costs(lambda b: b.macs), "params": space.costs(lambda b: b.params)}
     weighted = "macs" if settings.hardware.name == "flops" else None
     if profile is not None:

@@ -8,19 +8,29 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from proxyless_cli.architecture.weights import copy_weights
 from proxyless_cli.data.augment import to_device
 from proxyless_cli.data.batches import Batch
 from proxyless_cli.ops.choice import MixedOp, Path
-from proxyless_cli.ops.initialization import initialize
 from proxyless_cli.ops.sharing import share_weights
 from proxyless_cli.spaces.space import SearchSpace
 from proxyless_cli.training.compute import Compute
+from proxyless_cli.training.scoring import inference
+
+
+def _selected_modules(module: nn.Module) -> Iterator[nn.Module]:
+    yield module
+    children = list(module.children())
+    if isinstance(module, MixedOp):
+        children = [module.candidates[path.candidate] for path in module.paths]
+    for child in children:
+        yield from _selected_modules(child)
 
 
 class Supernet:
     def __init__(self, space: SearchSpace, compute: Compute, shared: bool = False) -> None:
         self.space, self._compute = space, compute
-        self.network: nn.Module = initialize(space.template.build())
+        self.network: nn.Module = space.initialize(space.template.build())
         if shared:
             share_weights(self.network)
         compute.prepare(self.network)
@@ -31,6 +41,17 @@ class Supernet:
         """Run one candidate in each slot."""
         for slot, choice in zip(self._slots, choices, strict=True):
             slot.paths = [Path(choice)]
+
+    def extract(self, choices: Sequence[int]) -> nn.Module:
+        """One path as a network of its own, with the supernet's weights."""
+        architecture = self.space.architecture(choices)
+        self.select(choices)
+        with inference(self.network, self._compute):
+            # Candidates that share weights pick them up when they run.
+            self.network(torch.zeros(1, *architecture.input_shape, device=self._compute.device))
+        network = architecture.build()
+        copy_weights(network, _selected_modules(self.network))
+        return network
 
     def mix(self, gates: np.ndarray, running: np.ndarray, differentiable: bool = False) -> Tensor:
         """Run the `running` candidates, each times its gate. Both are slots by candidates."""

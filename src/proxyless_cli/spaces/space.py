@@ -4,10 +4,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from torch import nn
 
 from proxyless_cli.architecture.network import Architecture
 from proxyless_cli.ops.base import Block, Op
 from proxyless_cli.ops.choice import Choice
+from proxyless_cli.ops.initialization import initialize
 
 # The index of one candidate for each slot.
 Choices = tuple[int, ...]
@@ -45,6 +47,8 @@ class Costs:
 
 
 class SearchSpace:
+    pretrained = False
+
     def __init__(self, layers: Sequence[Op], resolution: int) -> None:
         self.template = Architecture(tuple(layers), resolution)
         self.fixed = [block for block in self.template.blocks if not isinstance(block.op, Choice)]
@@ -72,6 +76,10 @@ class SearchSpace:
             for layer in self.template.layers
         )
         return Architecture(layers, self.template.resolution)
+
+    def initialize(self, network: nn.Sequential) -> nn.Sequential:
+        """Give the supernet, or one network of this space, its starting weights."""
+        return initialize(network)
 
     def costs(self, price: Callable[[Block], float], overhead: float = 0.0) -> Costs:
         table = np.zeros(self.valid.shape)

@@ -10,6 +10,7 @@ from torch.nn import functional
 from proxyless_cli.config import OptimizerConfig
 from proxyless_cli.data.batches import Batch
 from proxyless_cli.training.compute import Compute
+from proxyless_cli.training.distillation import Teacher
 
 
 def _make_optimizer(
@@ -21,8 +22,8 @@ def _make_optimizer(
         {"params": [p for p in parameters if p.dim() <= 1], "weight_decay": 0.0},
     ]
     if config.name == "adamw":
-        return torch.optim.AdamW(groups, config.lr, (config.momentum, 0.999), fused=fused)
-    optimizer = torch.optim.SGD(groups, config.lr, config.momentum, nesterov=True, fused=fused)
+        return torch.optim.AdamW(groups, 0.0, (config.momentum, 0.999), fused=fused)
+    optimizer = torch.optim.SGD(groups, 0.0, config.momentum, nesterov=True, fused=fused)
     # Fused SGD fails on a step where only some parameters have momentum yet, as in a supernet.
     for parameter in parameters:
         optimizer.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
@@ -30,6 +31,8 @@ def _make_optimizer(
 
 
 class Learner:
+    teacher: Teacher | None = None
+
     def __init__(self, network: nn.Module, config: OptimizerConfig, compute: Compute) -> None:
         self.network, self._config, self._compute = compute.prepare(network), config, compute
         self._optimizer = _make_optimizer(network, config, fused=compute.device.type != "mps")
@@ -39,13 +42,15 @@ class Learner:
         return ramp * (1 + math.cos(math.pi * progress)) / 2
 
     def step(self, batch: Batch, progress: float, lr_factor: float = 1.0) -> dict[str, Tensor]:
+        peak = self._config.lr or self._config.scratch_lr
         for group in self._optimizer.param_groups:
-            group["lr"] = self._config.lr * lr_factor * self._schedule(progress)
+            group["lr"] = peak * lr_factor * self._schedule(progress)
         with self._compute.autocast():
             logits = self.network(batch.images)
             smoothing = self._config.label_smoothing
             loss = functional.cross_entropy(logits, batch.labels, label_smoothing=smoothing)
-        loss.backward()
+            taught = (loss + self.teacher.loss(batch.images, logits)) / 2 if self.teacher else loss
+        taught.backward()
         self._optimizer.step()
         # Gradients go back to None, so momentum and decay skip the paths that the next step omits.
         self._optimizer.zero_grad()

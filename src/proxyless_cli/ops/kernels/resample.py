@@ -12,8 +12,8 @@ def resample(pixels: np.ndarray, lines: np.ndarray, out: np.ndarray) -> None:
     last = pixels.shape[1] - 1
     for image in prange(len(pixels)):
         columns = lines[image, 0]
-        starts = np.empty(len(columns), np.uint32)
-        shares = np.empty(len(columns), np.float32)
+        starts: np.ndarray = np.empty(len(columns), np.uint32)
+        shares: np.ndarray = np.empty(len(columns), np.float32)
         for column, x in enumerate(columns):
             starts[column] = 3 * min(int(x), last - 1)
             shares[column] = x - min(int(x), last - 1)

@@ -1,0 +1,140 @@
+"""Pretrained timm networks, restated in this project's operations."""
+
+from dataclasses import dataclass
+from functools import cache
+from itertools import accumulate
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+from torch import nn
+
+from proxyless_cli.architecture.network import Architecture
+from proxyless_cli.architecture.weights import copy_weights, load_tensors
+from proxyless_cli.config import BACKBONES
+from proxyless_cli.errors import UserError
+from proxyless_cli.ops.base import Op
+from proxyless_cli.ops.mobile import ConvBlock, MBConv, Residual
+from proxyless_cli.ops.primitives import Classifier, Gate, GlobalPool
+
+_ACTIVATIONS: dict[type, Any] = {nn.ReLU: "relu", nn.ReLU6: "relu6", nn.Hardswish: "hardswish"}
+
+
+@dataclass(frozen=True)
+class Backbone:
+    name: str
+    architecture: Architecture
+    # How many layers there are up to the end of each stage of inverted residual blocks.
+    stage_ends: tuple[int, ...]
+
+
+def _of_type(module: nn.Module, kind: Any) -> list[Any]:
+    return [layer for layer in module.modules() if isinstance(layer, kind)]
+
+
+def _conv_block(*modules: nn.Module) -> ConvBlock:
+    unit = nn.ModuleList(modules)
+    (conv,), norms = _of_type(unit, nn.Conv2d), _of_type(unit, nn.BatchNorm2d)
+    activation = _ACTIVATIONS[type(_of_type(unit, tuple(_ACTIVATIONS))[0])]
+    geometry = conv.out_channels, conv.kernel_size[0], conv.stride[0]
+    return ConvBlock(*geometry, activation, norms[0].eps if norms else None, conv.bias is not None)
+
+
+def _block(block: Any) -> Op:
+    gate = _of_type(getattr(block, "se", nn.Identity()), nn.Conv2d)
+    *convs, project = (conv for conv in _of_type(block, nn.Conv2d) if conv not in gate)
+    if not convs:
+        return _conv_block(block)
+    expand = next((conv for conv in convs if conv.groups == 1), None)
+    op = MBConv(
+        channels=project.out_channels,
+        middle=expand and expand.out_channels,
+        kernel=None if convs[-1] is expand else convs[-1].kernel_size[0],
+        stride=max(conv.stride[0] for conv in convs),
+        activation=_ACTIVATIONS[type(_of_type(block, tuple(_ACTIVATIONS))[0])],
+        squeezed=gate[0].out_channels if gate else 0,
+        eps=_of_type(block, nn.BatchNorm2d)[0].eps,
+        first_kernel=convs[0].kernel_size[0] if expand and convs[0] is not expand else None,
+    )
+    return Residual(op) if block.has_skip else op
+
+
+@cache
+def describe_backbone(name: str) -> Backbone:
+    import timm
+
+    with torch.device("meta"):
+        model: Any = timm.create_model(BACKBONES[name])
+    stages = [[_block(block) for block in stage] for stage in model.blocks]
+    layers: list[Op] = [_conv_block(model.conv_stem, model.bn1)]
+    layers += [op for stage in stages for op in stage]
+    if hasattr(model, "bn2"):
+        layers.append(_conv_block(model.conv_head, model.bn2))
+    else:
+        layers += [GlobalPool(), _conv_block(model.conv_head, model.norm_head, model.act2)]
+    ends = list(accumulate(map(len, stages), initial=1))[1:]
+    if isinstance(stages[-1][0], ConvBlock):
+        ends.pop()
+    return Backbone(name, Architecture((*layers, Classifier(model.num_classes))), tuple(ends))
+
+
+def _timm_model(name: str, weights: str | None) -> nn.Module:
+    import timm
+
+    if weights is None:
+        try:
+            return timm.create_model(BACKBONES[name], pretrained=True)
+        except Exception as error:  # The hub's client raises its HTTP library's own errors.
+            raise UserError(
+                f"The weights of {name} could not be downloaded ({type(error).__name__}). Fetch "
+                f"model.safetensors from huggingface.co/timm/{BACKBONES[name]} and give it as "
+                f"space.backbone={name} space.weights=FILE (weights=FILE for retrain), "
+                "or search from scratch with space=small or space=proxyless."
+            ) from error
+    path, model = Path(weights), timm.create_model(BACKBONES[name])
+    if not path.is_file():
+        raise UserError(f"There is no weights file {path}.")
+    try:
+        is_safetensors = path.suffix == ".safetensors"
+        model.load_state_dict(
+            (safetensors.torch.load_file if is_safetensors else load_tensors)(path)
+        )
+    except (RuntimeError, TypeError, safetensors.SafetensorError) as error:
+        raise UserError(f"{path} does not hold timm's weights for {name}.") from error
+    return model
+
+
+def _sort_middle_channels(block: nn.Sequential, op: MBConv) -> None:
+    """Most important first, so that a narrower block is a slice. The function is unchanged."""
+    *middle, project, _ = block[2:] if op.first_kernel else block
+    last_norm = [layer for layer in middle if isinstance(layer, nn.BatchNorm2d)][-1]
+    weights: Any = project.weight
+    order = (last_norm.weight.abs() * weights.flatten(1).norm(dim=0)).argsort(descending=True)
+    readers = [project]
+    for layer in middle:
+        if isinstance(layer, Gate):
+            readers.append(layer.gate[1])
+            layer = layer.gate[3]
+        for tensor in layer.state_dict().values():
+            tensor.copy_(tensor[order] if tensor.dim() else tensor)
+    for reader in readers:
+        tensor = reader.state_dict()["weight"]
+        tensor.copy_(tensor[:, order])
+
+
+@cache
+@torch.no_grad()
+def trained_backbone(name: str, weights: str | None) -> nn.Sequential:
+    """Shared between callers, who copy from it."""
+    architecture = describe_backbone(name).architecture
+    with torch.random.fork_rng(devices=[]):
+        network = architecture.build().eval()
+        copy_weights(network, _timm_model(name, weights).modules())
+    for op, layer in zip(architecture.layers, network, strict=True):
+        block: Any = layer
+        if isinstance(op, Residual):
+            op, block = op.branch, block[0].branch
+        if isinstance(op, MBConv) and op.middle:
+            _sort_middle_channels(block, op)
+    return network

@@ -1,0 +1,61 @@
+"""The weights that a retraining starts from, and the teacher that it learns from."""
+
+from pathlib import Path
+from typing import Any
+
+from torch import nn
+
+from proxyless_cli.architecture.backbones import trained_backbone
+from proxyless_cli.architecture.weights import ModelCard
+from proxyless_cli.commands.models import Blueprint, open_model, read_blueprint, read_model
+from proxyless_cli.commands.run import Run
+from proxyless_cli.config import BACKBONES
+from proxyless_cli.errors import UserError
+from proxyless_cli.run_files import ARCHITECTURE, INHERITED, RESULT, WEIGHTS
+from proxyless_cli.storage import read_json
+from proxyless_cli.training.compute import Compute
+from proxyless_cli.training.distillation import Teacher
+
+
+def _inherited(run: Run, blueprint: Blueprint) -> tuple[nn.Module, tuple[str, ...]] | None:
+    """A trained network, and its classes."""
+    settings, folder = run.settings, blueprint.folder
+    if settings.start == "scratch":
+        return None
+    if blueprint.name in BACKBONES:
+        return trained_backbone(blueprint.name, settings.weights), ()
+    if settings.weights:
+        model = open_model(run, blueprint)
+        return model.network, model.card.classes
+    if folder and (folder / INHERITED).is_file() and (folder / RESULT).is_file():
+        if settings.start == "auto" and not read_json(folder / RESULT).get("pretrained"):
+            return None
+        model = read_model(blueprint, folder / INHERITED)
+        return model.network, model.card.classes
+    if settings.start == "inherited":
+        raise UserError("start=inherited needs a search's folder as arch=, or weights=.")
+    return None
+
+
+def inherit_weights(run: Run, blueprint: Blueprint, network: nn.Module, card: ModelCard) -> bool:
+    """Whether there were any. The last layer stays fresh unless the classes are the same."""
+    if not (inherited := _inherited(run, blueprint)):
+        return False
+    trained, classes = inherited
+    state = trained.state_dict()
+    if classes != card.classes:
+        last_layer = list(state)[-1].rpartition(".")[0]
+        state = {name: t for name, t in state.items() if name.rpartition(".")[0] != last_layer}
+    network.load_state_dict(state, strict=False)
+    return True
+
+
+def open_teacher(run: Run, card: ModelCard, compute: Compute) -> Teacher | None:
+    settings: Any = run.settings
+    if settings.teacher is None:
+        return None
+    folder = Path(settings.teacher)
+    if not (folder / WEIGHTS).is_file():
+        raise UserError(f"teacher={folder} is not a finished retraining: it has no {WEIGHTS}.")
+    model = read_model(read_blueprint(folder / ARCHITECTURE), folder / WEIGHTS)
+    return Teacher(model.network, model.card, card, compute)

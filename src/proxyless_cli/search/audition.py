@@ -1,0 +1,161 @@
+"""Chooses a pretrained space's backbone, input size and cut.
+
+These change the shape of every slot, so they cannot be slots themselves. Each combination is
+pruned evenly until it fits, and fine-tuned for a moment; the best few go on for longer.
+"""
+
+from bisect import bisect_left
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Any
+
+import torch
+
+from proxyless_cli import cores
+from proxyless_cli.architecture.backbones import describe_backbone
+from proxyless_cli.architecture.network import Architecture
+from proxyless_cli.config import BACKBONES, PretrainedSpaceConfig, Settings
+from proxyless_cli.data.dataset import Dataset, Loaders
+from proxyless_cli.errors import UserError
+from proxyless_cli.latency.target import Target
+from proxyless_cli.spaces.pretrained import PretrainedSpace, possible_cuts
+from proxyless_cli.terminal import say, track
+from proxyless_cli.training.compute import Compute
+from proxyless_cli.training.learner import Learner
+from proxyless_cli.training.retraining import calibrate
+from proxyless_cli.training.scoring import score
+
+_USUAL_BACKBONE = "mobilenetv3_large_100"
+# Shares of the middle channels kept in blocks without and with a residual connection.
+_PRUNINGS = [(1, 1), (1, 0.99), (0.75, 0.75), (0.5, 0.5), (0.5, 0.25), (0.25, 0)]
+# How many take part in each round, and for how many times `audition_steps`.
+_ROUNDS = [(24, 1), (6, 4)]
+_MOST_IMAGES = 4000
+_CALIBRATION_IMAGES = 256
+
+
+@dataclass
+class Entrant:
+    config: PretrainedSpaceConfig
+    space: PretrainedSpace
+    pruning: int
+    network: Architecture
+    cost: float
+    loss: float = 0.0
+
+    @property
+    def resolution(self) -> int:
+        return self.network.resolution
+
+
+class Audition:
+    def __init__(
+        self, settings: Settings, dataset: Dataset, target: Target, compute: Compute
+    ) -> None:
+        self._settings: Any = settings
+        self._dataset, self._target, self._compute = dataset, target, compute
+        self._limited = bool(settings.budget_ms or settings.max_macs or settings.max_params)
+        self._loaders = cache(self._load)
+
+    def _load(self, resolution: int) -> Loaders:
+        sample = self._dataset.resized(resolution).sampled(_MOST_IMAGES)
+        return sample.load(self._compute.device, cutout=False)
+
+    def _cost(self, network: Architecture) -> float:
+        if self._target.profile:
+            return self._target.profile.predict(network)
+        if self._target.runtime:
+            return self._target.measure([network], rounds=1, seconds=0.01)[0]
+        return network.macs
+
+    def _enter(self, config: PretrainedSpaceConfig, resolution: int) -> Entrant | None:
+        """The least pruned version that meets the limits."""
+        settings = self._settings
+        space = PretrainedSpace(config, len(self._dataset.card.classes), resolution)
+
+        @cache
+        def entrant(pruning: int) -> Entrant:
+            network = space.architecture(space.pruned(*_PRUNINGS[pruning]))
+            return Entrant(config, space, pruning, network, self._cost(network))
+
+        def fits(pruning: int) -> bool:
+            network, cost = entrant(pruning).network, entrant(pruning).cost
+            amounts = {"budget_ms": cost, "max_macs": network.macs, "max_params": network.params}
+            return all(
+                amount <= (getattr(settings, key) or amount) for key, amount in amounts.items()
+            )
+
+        entrant(0)  # Raises if the profile cannot price the whole backbone.
+        pruning = 0 if fits(0) else bisect_left(range(len(_PRUNINGS)), True, lo=1, key=fits)
+        return entrant(pruning) if pruning < len(_PRUNINGS) else None
+
+    def combinations(self) -> list[tuple[PretrainedSpaceConfig, int]]:
+        config, side = self._settings.space, self._dataset.typical_side
+        names = [config.backbone] if config.backbone else list(BACKBONES)
+        names = names if config.backbone or self._limited else [_USUAL_BACKBONE]
+        # Enlarging helps a pretrained network, but only so far.
+        sizes = [size for size in config.resolutions if size <= 2 * side] or [
+            min(config.resolutions)
+        ]
+        sizes = [self._settings.data.resolution] if self._settings.data.resolution else sizes
+        found = []
+        for name in names:
+            backbone = describe_backbone(name)
+            if (config.stages or 0) > len(backbone.stage_ends):
+                raise UserError(f"space.stages: {name} has {len(backbone.stage_ends)} stages.")
+            for stages in [config.stages] if config.stages else possible_cuts(backbone):
+                found += [(replace(config, backbone=name, stages=stages), s) for s in sorted(sizes)]
+        return found
+
+    def _entrants(self) -> list[Entrant]:
+        entrants: dict[tuple, Entrant] = {}
+        unpriced: dict[str | None, UserError] = {}
+        for config, resolution in track(self.combinations(), "Fitting backbones to the limits"):
+            try:
+                entrant = self._enter(config, resolution)
+            except UserError as error:
+                unpriced[config.backbone] = error
+                continue
+            if entrant:
+                # Under a limit, a larger input that needs no more pruning replaces a smaller one.
+                rank = entrant.pruning if self._limited else resolution
+                entrants[config.backbone, config.stages, rank] = entrant
+        for name, reason in unpriced.items():
+            say(f"Leaving out {name}. {reason}", "yellow")
+        return sorted(entrants.values(), key=lambda entrant: entrant.pruning)
+
+    def _try_out(self, entrant: Entrant, steps: int) -> float:
+        loaders, seed = self._loaders(entrant.resolution), self._settings.seed
+        torch.manual_seed(seed)
+        network = entrant.space.initialize(entrant.network.build())
+        learner = Learner(network, self._settings.optimizer, self._compute)
+        for number in range(steps):
+            learner.step(loaders.train.random((seed,), number), (number + 0.5) / steps)
+            cores.offer()
+        calibrate(network, loaders, self._compute, _CALIBRATION_IMAGES)
+        return score(network, loaders.val, self._compute).loss
+
+    def winner(self) -> tuple[PretrainedSpaceConfig, int]:
+        combinations = self.combinations()
+        if len(combinations) == 1 or not (entrants := self._entrants()):
+            # The search then reports why nothing fits, with the range of the smallest space.
+            classes = len(self._dataset.card.classes)
+            spaces = (PretrainedSpace(config, classes, size) for config, size in combinations)
+            fewest = [space.costs(lambda block: block.macs).least for space in spaces]
+            return combinations[fewest.index(min(fewest))]
+        settings = self._settings
+        weighs = not settings.budget_ms and settings.hardware.name != "none"
+        per_cost = weighs * settings.lambda2 * len(entrants) / sum(e.cost for e in entrants)
+        for count, length in _ROUNDS:
+            entrants = entrants[:count]
+            for entrant in track(entrants, f"Trying {len(entrants)} backbones, sizes and cuts"):
+                entrant.loss = self._try_out(entrant, length * settings.space.audition_steps)
+            entrants.sort(key=lambda entrant: entrant.loss + per_cost * entrant.cost)
+        for entrant in entrants:
+            name = describe(entrant.config, entrant.resolution)
+            say(f"  {name}: validation loss {entrant.loss:.3f}")
+        return entrants[0].config, entrants[0].resolution
+
+
+def describe(config: PretrainedSpaceConfig, resolution: int) -> str:
+    return f"{config.backbone}, {config.stages} stages, {resolution} px"

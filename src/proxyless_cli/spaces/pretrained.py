@@ -1,0 +1,108 @@
+"""A pretrained backbone, cut after some stage, in which every block may be pruned or skipped."""
+
+from dataclasses import replace
+from typing import Any
+
+from torch import nn
+
+from proxyless_cli.architecture.backbones import Backbone, describe_backbone, trained_backbone
+from proxyless_cli.config import PretrainedSpaceConfig
+from proxyless_cli.ops.base import Op
+from proxyless_cli.ops.choice import Choice, MixedOp
+from proxyless_cli.ops.initialization import fill
+from proxyless_cli.ops.mobile import AddInput, Head, MBConv, Residual
+from proxyless_cli.spaces.space import Choices, SearchSpace
+
+# CPU runtimes work on blocks of up to this many channels, and pad the last one.
+_CHANNEL_BLOCK = 16
+# A cut keeps the backbone at least until the image has shrunk this much.
+_LEAST_REDUCTION = 16
+
+
+def possible_cuts(backbone: Backbone) -> list[int]:
+    """Numbers of stages to keep."""
+    whole = backbone.architecture
+    heights = (whole.placed[end].shape.height for end in backbone.stage_ends)
+    return [n for n, h in enumerate(heights, 1) if h * _LEAST_REDUCTION <= whole.resolution]
+
+
+def _body(op: Op) -> Any:
+    return op.branch if isinstance(op, Residual) else op
+
+
+def _narrowed(middle: int | None, share: float) -> int | None:
+    if middle is None or share == 1:
+        return middle
+    return min(middle, max(1, round(middle * share / _CHANNEL_BLOCK)) * _CHANNEL_BLOCK)
+
+
+def _slot(op: Op, config: PretrainedSpaceConfig) -> Op:
+    block, residual = _body(op), isinstance(op, Residual)
+    if not isinstance(block, MBConv):
+        return op
+    kernels = [block.kernel, *config.kernels] if block.kernel else [None]
+    candidates: list[Op | None] = [
+        replace(block, middle=_narrowed(block.middle, share), kernel=kernel, squeezed=squeezed)
+        for share in (1, *config.shares)
+        for kernel in kernels
+        for squeezed in (block.squeezed, 0)
+    ]
+    return Choice(tuple(dict.fromkeys(candidates + [None] * residual)), residual)
+
+
+def _blocks(layer: Any) -> list[nn.Sequential]:
+    """The chains with weights in one layer of a network or a supernet."""
+    first: Any = layer[0] if len(layer) else None
+    if isinstance(first, MixedOp | AddInput):
+        chains: Any = first.candidates if isinstance(first, MixedOp) else [first.branch]
+        return [chain for chain in chains if len(chain)]
+    return [layer] if first else []
+
+
+class PretrainedSpace(SearchSpace):
+    pretrained = True
+
+    def __init__(self, config: PretrainedSpaceConfig, classes: int, resolution: int) -> None:
+        assert config.backbone is not None
+        assert config.stages is not None
+        self._config, backbone = config, describe_backbone(config.backbone)
+        layers, self._kept = backbone.architecture.layers, backbone.stage_ends[config.stages - 1]
+        # The head starts as part of the first expansion that the cut removes.
+        self._next = _body(layers[self._kept])
+        widest = getattr(self._next, "middle", self._next.channels)
+        heads = tuple(
+            Head(classes, hidden=width, activation=self._next.activation, eps=self._next.eps)
+            for width in sorted({min(width, widest) for width in config.heads}, reverse=True)
+        )
+        slots = [_slot(op, config) for op in layers[: self._kept]]
+        super().__init__([*slots, Choice(heads)], resolution)
+
+    def initialize(self, network: nn.Sequential) -> nn.Sequential:
+        trained = trained_backbone(self._config.backbone, self._config.weights)
+        for ours, theirs in zip(network[:-1], trained, strict=False):
+            for block in _blocks(ours):
+                fill(block, *_blocks(theirs))
+        (source,), (first, *others) = _blocks(trained[self._kept]), _blocks(network[-1])
+        start = 2 if getattr(self._next, "first_kernel", None) else 0
+        fill(first[:2], source[start : start + 2])
+        for head in others:
+            fill(head, first)
+        return network
+
+    def pruned(self, share: float, residual_share: float) -> Choices:
+        """Every block narrowed alike, and without squeeze-excite if at all. 0 skips a block."""
+        choices = []
+        for op, _ in self.template.blocks[:-1]:
+            if isinstance(op, Choice):
+                whole: Any = op.candidates[0]
+                wanted = residual_share if op.residual else share
+                squeezed = whole.squeezed if share == residual_share == 1 else 0
+                distances = [
+                    abs((candidate.middle or 0) - wanted * (whole.middle or 0))
+                    + 1e6 * ((candidate.kernel, candidate.squeezed) != (whole.kernel, squeezed))
+                    if isinstance(candidate, MBConv)
+                    else (1e6 if wanted else -1)
+                    for candidate in op.candidates
+                ]
+                choices.append(distances.index(min(distances)))
+        return (*choices, len(self.slots[-1]) // 2)

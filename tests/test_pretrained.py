@@ -1,0 +1,179 @@
+"""The pretrained space, on randomly initialised backbones, so that no download is needed."""
+
+import pytest
+import safetensors.torch
+import timm
+import torch
+import yaml
+from helpers import QUICK_PROFILE, cpu, randomized, read, read_metrics, run, write_images
+
+from proxyless_cli.architecture.backbones import describe_backbone, trained_backbone
+from proxyless_cli.config import BACKBONES, PretrainedSpaceConfig
+from proxyless_cli.search.supernet import Supernet
+from proxyless_cli.spaces.pretrained import PretrainedSpace, possible_cuts
+
+SMALL = "mobilenetv3_small_100"
+QUICK = ["warmup_epochs=1", "epochs=1", "data.batch_size=8", "space.audition_steps=1"]
+
+
+@pytest.fixture(scope="module")
+def backbones(tmp_path_factory):
+    """Each name's timm model, and a file of its weights."""
+    folder, made = tmp_path_factory.mktemp("backbones"), {}
+    torch.manual_seed(0)
+    for name in BACKBONES:
+        model = randomized(timm.create_model(name)).eval()
+        safetensors.torch.save_file(model.state_dict(), folder / f"{name}.safetensors")
+        made[name] = model, str(folder / f"{name}.safetensors")
+    return made
+
+
+@pytest.fixture
+def photos(backbones, tmp_path, monkeypatch):
+    """Also stands in for the hub."""
+    trained_backbone.cache_clear()
+    monkeypatch.setattr(
+        "proxyless_cli.architecture.backbones._timm_model", lambda name, _: backbones[name][0]
+    )
+    yield ["data=folder", f"data.root={write_images(tmp_path / 'photos')}"]
+    trained_backbone.cache_clear()
+
+
+@pytest.mark.parametrize("name", BACKBONES)
+def test_a_backbone_computes_what_timm_does(name, backbones):
+    model, weights = backbones[name]
+    images = torch.randn(2, 3, 45, 45)
+    torch.testing.assert_close(
+        trained_backbone(name, weights)(images), model(images), atol=1e-4, rtol=1e-3
+    )
+    assert describe_backbone(name).architecture.params == sum(p.numel() for p in model.parameters())
+
+
+@pytest.mark.parametrize("shared", [False, True])
+@pytest.mark.parametrize("name", BACKBONES)
+def test_the_supernet_starts_as_the_backbone_and_paths_come_out_whole(name, shared, backbones):
+    model, weights = backbones[name]
+    stages = possible_cuts(describe_backbone(name))[0]
+    config = PretrainedSpaceConfig(
+        32, backbone=name, weights=weights, stages=stages, kernels=[3, 5]
+    )
+    space = PretrainedSpace(config, 4, 32)
+    supernet, images = Supernet(space, cpu(), shared), torch.randn(2, 3, 32, 32)
+    features = model.blocks[:stages](model.bn1(model.conv_stem(images)))
+    whole = supernet.extract(space.pruned(1, 1)).eval()
+    torch.testing.assert_close(whole[:-1](images), features, atol=1e-4, rtol=1e-3)
+    for choices in (space.pruned(0.5, 0.25), space.pruned(0.25, 0)):
+        path = supernet.extract(choices).eval()
+        with torch.no_grad():
+            torch.testing.assert_close(
+                path(images), supernet.network.eval()(images), atol=1e-4, rtol=1e-3
+            )
+
+
+def test_the_strongest_channels_come_first(backbones):
+    _, _, _, _, norm, _, project, _ = trained_backbone(SMALL, backbones[SMALL][1])[2]
+    strength = (norm.weight.abs() * project.weight.flatten(1).norm(dim=0)).tolist()
+    assert strength == sorted(strength, reverse=True)
+
+
+def test_a_folder_and_a_budget_choose_among_backbones_that_can_be_priced(photos, tmp_path, capsys):
+    result = run(
+        "search",
+        "s",
+        *photos,
+        *QUICK,
+        "hardware=mobile",
+        "budget_ms=0.8",
+        "space.resolutions=[16,32]",
+    )
+    printed = capsys.readouterr().out
+    assert f"Leaving out {SMALL}" in printed
+    assert result["predicted_ms"] <= 0.8
+    chosen = yaml.safe_load((tmp_path / "s" / "config.yaml").read_bytes())
+    assert chosen["space"]["backbone"] in ("mobilenetv2_100", "mobilenetv4_conv_small")
+    assert chosen["data"]["resolution"] == read(tmp_path / "s" / "architecture.json")["resolution"]
+    assert run("retrain", "r", "arch=s", "epochs=1")["predicted_ms"] == result["predicted_ms"]
+    assert run("export", "e", "model=r")["max_abs_error"] < 1e-3
+
+
+@pytest.mark.parametrize(("start", "inherits"), [("auto", True), ("scratch", False)])
+def test_retraining_continues_from_the_search(start, inherits, photos):
+    one = [f"space.backbone={SMALL}", "space.stages=2", "data.resolution=16"]
+    run("search", "s", *photos, *QUICK, *one, *QUICK_PROFILE)
+    run(
+        "retrain", "r", "arch=s", "epochs=1", "optimizer.lr=1e-9", f"start={start}", "hardware=none"
+    )
+    searched, final = map(
+        safetensors.torch.load_file, ("s/inherited.safetensors", "r/model.safetensors")
+    )
+    assert torch.allclose(searched["0.0.weight"], final["0.0.weight"], atol=1e-5) == inherits
+
+
+def test_a_whole_backbone_is_fine_tuned_from_a_local_file(backbones, tmp_path):
+    model, weights = backbones[SMALL]
+    data = ["data.resolution=16", "data.samples=64", "hardware=none"]
+    run(
+        "retrain",
+        "r",
+        f"arch={SMALL}",
+        f"weights={weights}",
+        *data,
+        "epochs=1",
+        "optimizer.lr=1e-9",
+    )
+    stem = safetensors.torch.load_file("r/model.safetensors")["0.0.weight"]
+    torch.testing.assert_close(stem, model.conv_stem.weight, atol=1e-5, rtol=0)
+
+
+def test_without_the_hub_the_error_gives_both_ways_on(refusal, monkeypatch):
+    def offline(name, pretrained=False):
+        raise ConnectionError
+
+    describe_backbone(SMALL)
+    monkeypatch.setattr(timm, "create_model", offline)
+    message = refusal("retrain", f"arch={SMALL}")
+    assert "space.weights=FILE" in message
+    assert "space=small" in message
+
+
+def test_a_pupil_follows_its_teacher(trained, tmp_path):
+    """Under swapped labels the teacher is always wrong, so heeding it raises the loss."""
+    swapped = write_images(
+        tmp_path / "d", 40, {"blue": (220, 30, 30), "green": (30, 30, 220), "red": (30, 220, 30)}
+    )
+    losses = []
+    for name, teacher in (("alone", "null"), ("taught", trained / "r")):
+        run(
+            "retrain",
+            name,
+            f"arch={trained / 's'}",
+            f"data.root={swapped}",
+            "epochs=8",
+            f"teacher={teacher}",
+            "hardware=none",
+        )
+        losses.append(read_metrics(tmp_path / name)[-1]["train_loss"])
+    assert losses[1] > losses[0] + 0.3
+
+
+def test_averaging_keeps_the_mean_of_the_weights(trained, monkeypatch):
+    from proxyless_cli.training.learner import Learner
+
+    seen, original = [], Learner.step
+
+    def step(self, *arguments):
+        metrics = original(self, *arguments)
+        seen.append(next(self.network.parameters()).detach().clone())
+        return metrics
+
+    monkeypatch.setattr(Learner, "step", step)
+    run(
+        "retrain",
+        "r",
+        f"arch={trained / 's'}",
+        "epochs=2",
+        "optimizer.average=0.999",
+        "hardware=none",
+    )
+    kept = safetensors.torch.load_file("r/model.safetensors")["0.0.weight"]
+    torch.testing.assert_close(kept, torch.stack(seen).mean(dim=0))
