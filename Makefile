@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install demo test bench bench-gpu profiles
+.PHONY: install demo test bench bench-gpu bench-quality profiles
 
 install: $(INSTALLED)
 
@@ -34,6 +34,10 @@ bench-gpu: $(INSTALLED)
 	$(BIN)/python -c "import sys, torch; sys.exit(0 if torch.cuda.is_available() else 'No CUDA device.')"
 	$(BIN)/pytest tests/test_cuda.py
 	$(BIN)/python -m benchmarks --repeats 1 gpu
+	$(BIN)/proxyless profile device=gpu space=proxyless
+
+bench-quality: $(INSTALLED)
+	$(BIN)/python -m benchmarks.quality flowers --data "$(DATA)"
 
 # Refits the built-in phone profiles. TABLES is a folder with the authors' YAML tables.
 PROFILES := src/proxyless_cli/latency/profiles

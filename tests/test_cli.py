@@ -2,6 +2,7 @@ import subprocess
 import sys
 
 import pytest
+import torch
 from filelock import FileLock
 from helpers import TINY, read, run, write_images
 
@@ -35,8 +36,7 @@ INSTANT = [*TINY, "algorithm=random", "hardware=none"]
         ("search hardware=flops budget_ms=1", "max_macs"),
         ("search hardware.profile=note1", "Did you mean 'note10'?"),
         ("search hardware=mobile algorithm=reinforce algorithm.latency=measure", "within reach"),
-        ("search hardware=gpu", "hardware.profile=FILE"),
-        ("search plugin=missing.py", "no Python file"),
+        ("search plugin=missing.py", "no file"),
         ("profile hardware=cpu", "Use 'device'"),
         ("retrain", "needs arch="),
         ("retrain lambda2=1", "belongs to: search"),
@@ -47,6 +47,24 @@ INSTANT = [*TINY, "algorithm=random", "hardware=none"]
 )
 def test_a_mistake_is_named(arguments, message, refusal):
     assert message in refusal(*arguments.split())
+
+
+def test_a_missing_gpu_points_to_a_profile_made_elsewhere(refusal, monkeypatch):
+    monkeypatch.setattr("torch.cuda.is_available", lambda: False)
+    assert "made elsewhere" in refusal("profile", "device=gpu")
+
+
+def test_a_folder_does_not_shadow_a_built_in_name():
+    assert run("evaluate", "mobilenet_v2", "arch=mobilenet_v2", "hardware=none")["params"] > 3e6
+    assert run("evaluate", "pixel1", "arch=mobilenet_v2", "hardware=mobile")["predicted_ms"] > 50
+
+
+def test_running_out_of_memory_suggests_a_batch_size(refusal, monkeypatch):
+    def step(*_):
+        torch.empty(2**60, dtype=torch.uint8)
+
+    monkeypatch.setattr("proxyless_cli.training.learner.Learner.step", step)
+    assert "data.batch_size=16" in refusal("search", *TINY, "hardware=none")
 
 
 def test_a_search_is_not_a_model(trained, refusal):
@@ -99,7 +117,7 @@ def test_a_refused_run_can_be_retried_in_the_same_folder(refusal):
 
 
 def test_two_runs_never_share_a_folder(tmp_path, refusal):
-    with FileLock(tmp_path / "s" / ".lock"):
+    with FileLock(tmp_path / "s" / ".proxyless.lock"):
         assert "Another run" in refusal("search", *INSTANT, "out=s")
 
 

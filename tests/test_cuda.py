@@ -1,6 +1,6 @@
 import pytest
 import torch
-from helpers import TINY, run
+from helpers import QUICK_PROFILE, TINY, run
 
 from benchmarks.steps import prepare
 from proxyless_cli.search.task import WARMUP
@@ -32,3 +32,8 @@ def test_a_weight_step_never_waits_for_the_device():
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert torch.stack(losses).isfinite().all()
+
+
+def test_the_gpu_is_profiled_and_a_winner_measured():
+    result = run("search", "s", *TINY, CUDA, "hardware=gpu", *QUICK_PROFILE)
+    assert result["measured_ms"] == pytest.approx(result["predicted_ms"], rel=0.3)

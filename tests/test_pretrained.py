@@ -60,9 +60,9 @@ def test_the_supernet_starts_as_the_backbone_and_paths_come_out_whole(name, shar
     space = PretrainedSpace(config, 4, 32)
     supernet, images = Supernet(space, cpu(), shared), torch.randn(2, 3, 32, 32)
     features = model.blocks[:stages](model.bn1(model.conv_stem(images)))
-    whole = supernet.extract(space.pruned(1, 1)).eval()
+    whole = supernet.extract(space.pruned(0)).eval()
     torch.testing.assert_close(whole[:-1](images), features, atol=1e-4, rtol=1e-3)
-    for choices in (space.pruned(0.5, 0.25), space.pruned(0.25, 0)):
+    for choices in (space.pruned(4), space.pruned(5)):
         path = supernet.extract(choices).eval()
         with torch.no_grad():
             torch.testing.assert_close(

@@ -37,7 +37,8 @@ def test_jobs_whose_warm_ups_differ_do_not_share(capsys):
     assert capsys.readouterr().out.count("warm-up 1/1") == 4
 
 
-def test_parallel_jobs_profile_once_and_warm_up_once(tmp_path, empty_cache):
+def test_parallel_jobs_profile_once_and_warm_up_once(tmp_path, empty_cache, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
     pytest.importorskip("hydra_plugins.hydra_joblib_launcher")
     launcher = ["hydra/launcher=joblib", "hydra.launcher.n_jobs=2"]
     arguments = ["search", "-m", "lambda2=0,5", *TINY, *QUICK_PROFILE, *launcher, "out=sweep"]
@@ -48,6 +49,8 @@ def test_parallel_jobs_profile_once_and_warm_up_once(tmp_path, empty_cache):
         1,
         2,
     ]
+    subprocess.run([*COMMAND, "search", "lambda2=5", *TINY, "out=single"], check=True)
+    assert read_metrics(tmp_path / "single") == read_metrics(tmp_path / "sweep" / "1")
 
 
 TRAINER = """

@@ -1,6 +1,3 @@
 # proxyless profile device=cpu
 defaults:
-  - /hardware/base_hardware@_here_
-  - _self_
-
-name: cpu
+  - /hardware/cpu@_here_

@@ -1,5 +1,5 @@
-# proxyless search hardware=gpu hardware.profile=gpu_table.yaml
-# A GPU, priced from a profile or table made elsewhere.
+# proxyless search hardware=gpu
+# This machine's CUDA device. This target has not yet run on a GPU.
 defaults:
   - base_hardware
   - _self_

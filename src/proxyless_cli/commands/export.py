@@ -40,7 +40,7 @@ def execute(run: Run) -> None:
     rows = {"Model": shown(path), "Preprocessing": shown(run.folder / MODEL_CARD)}
     rows["Check"] = f"largest difference from PyTorch {error:.1e}"
     measured_ms = None
-    if target.runtime:
+    if isinstance(target.runtime, OnnxRuntime):
         with cores.alone():
             measured_ms = float(np.median([target.runtime.time(path, 0.08) for _ in range(9)]))
         rows["Latency"] = f"{measured_ms:.3f} ms measured ({target.name})"

@@ -2,6 +2,7 @@
 
 import importlib
 import importlib.util
+import re
 import sys
 from pathlib import Path
 from typing import Any, cast
@@ -16,15 +17,15 @@ from proxyless_cli.commands.stored_settings import make_paths_absolute, resumed_
 from proxyless_cli.config import Settings
 from proxyless_cli.errors import UserError
 from proxyless_cli.run_files import CHECKPOINT
-from proxyless_cli.storage import fingerprint
+from proxyless_cli.storage import fingerprint, read_document
 from proxyless_cli.terminal import say
 
 
 def _load_plugin(path: Path) -> None:
-    name = f"proxyless_plugin_{fingerprint(str(path))}"
+    name = f"proxyless_plugin_{fingerprint(read_document(path))}"
     spec = importlib.util.spec_from_file_location(name, path)
-    if not path.is_file() or spec is None or spec.loader is None:
-        raise UserError(f"plugin: there is no Python file {path}.")
+    if spec is None or spec.loader is None:
+        raise UserError(f"plugin: {path} is not a Python file.")
     if name not in sys.modules:
         sys.modules[name] = importlib.util.module_from_spec(spec)
         spec.loader.exec_module(sys.modules[name])
@@ -60,6 +61,11 @@ def _execute(run: Run) -> None:
             if (run.folder / CHECKPOINT).exists():
                 say(f"Stopped. To continue: {run.hint(run.command, resume=run.folder)}", "yellow")
             raise
+        except RuntimeError as error:
+            if not (run.settings.data and re.search("out of memory|can't allocate", str(error))):
+                raise
+            half = max(2, run.settings.data.batch_size // 2)
+            raise UserError(f"Out of memory. Try data.batch_size={half}.") from error
 
 
 class JobRefused(BaseException):

@@ -83,6 +83,7 @@ def open_blueprint(run: Run) -> Blueprint:
             else f" Nor is it built in. {suggestion(given, [*PUBLISHED, *BACKBONES])}"
         )
         raise UserError(f"There is no file or folder {given}.{built_in}")
+    settings.arch = settings.arch and str(path.absolute())
     if path.is_dir() or settings.model:
         path = (path if path.is_dir() else path.parent) / ARCHITECTURE
         if not path.is_file():

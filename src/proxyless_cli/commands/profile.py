@@ -40,7 +40,9 @@ def _measure(run: Run) -> Profile:
     settings: Any = run.settings
     target = Target(settings.device)
     if settings.device.profile or target.runtime is None:
-        raise UserError("`proxyless profile` measures device=cpu, and takes no device.profile.")
+        raise UserError(
+            "`proxyless profile` measures device=cpu or gpu, and takes no device.profile."
+        )
     if isinstance(config := settings.space, PretrainedSpaceConfig):
         if config.backbone is None:
             raise UserError("Profiling space=pretrained needs space.backbone, or another space=.")

@@ -9,6 +9,7 @@ from proxyless_cli.commands.figures import accuracy_row, figure_rows, network_fi
 from proxyless_cli.commands.models import Blueprint, open_blueprint, read_blueprint
 from proxyless_cli.commands.run import Run, shown
 from proxyless_cli.commands.starting_point import inherit_weights, open_teacher
+from proxyless_cli.commands.stored_settings import use_finetuning_defaults
 from proxyless_cli.commands.training_inputs import training_inputs
 from proxyless_cli.data.dataset import Dataset, open_dataset
 from proxyless_cli.errors import UserError
@@ -55,10 +56,12 @@ def execute(run: Run) -> None:
     network = initialize(architecture.build())
     # A resumed run takes its weights from the checkpoint, and has these settings already.
     if not settings.resume and inherit_weights(run, blueprint, network, dataset.card):
-        say("Starting from trained weights.")
-        settings.optimizer.lr = settings.optimizer.lr or settings.optimizer.finetune_lr
+        use_finetuning_defaults(settings, run.told)
+        say(f"Fine-tuning trained weights with {settings.optimizer.name}.")
         usual_epochs = _FINETUNE_SHARE * settings.data.retrain_epochs
         settings.epochs = settings.epochs or dataset.epochs(usual_epochs)
+    elif not settings.resume:
+        say("Training from random weights.")
     settings.epochs = settings.epochs or dataset.epochs(settings.data.retrain_epochs)
     teacher = open_teacher(run, dataset.card, compute)
     loaders = dataset.load(compute.device, cutout=True)

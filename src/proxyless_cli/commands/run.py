@@ -17,7 +17,7 @@ from proxyless_cli.errors import UserError
 from proxyless_cli.storage import stamp, write_json
 from proxyless_cli.terminal import log
 
-_LOCK = ".lock"
+_LOCK = ".proxyless.lock"
 
 
 def shown(path: Path) -> str:

@@ -1,6 +1,5 @@
 """proxyless search"""
 
-import time
 from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
@@ -10,6 +9,7 @@ import torch
 from proxyless_cli.architecture.weights import save_weights
 from proxyless_cli.commands.figures import figure_rows, network_figures
 from proxyless_cli.commands.run import Run, shown
+from proxyless_cli.commands.stored_settings import use_finetuning_defaults
 from proxyless_cli.commands.training_inputs import training_inputs
 from proxyless_cli.config import PretrainedSpaceConfig
 from proxyless_cli.data.dataset import Dataset, open_dataset
@@ -80,7 +80,8 @@ def _phases(run: Run, dataset: Dataset, steps_per_epoch: int) -> tuple[Phase, Ph
 def _settle_backbone(run: Run, dataset: Dataset, target: Target, compute: Compute) -> Dataset:
     """Writes the choice into the settings, so that a resumed run does not make it again."""
     settings: Any = run.settings
-    settings.optimizer.lr = settings.optimizer.lr or settings.optimizer.finetune_lr
+    if not settings.resume:
+        use_finetuning_defaults(settings, run.told)
     settings.space, resolution = Audition(settings, dataset, target, compute).winner()
     settings.data.resolution = resolution
     say(f"Searching in {describe(settings.space, resolution)}.")
@@ -115,15 +116,13 @@ def execute(run: Run) -> None:
     task = SearchTask(algorithm, loaders, settings.optimizer, compute)
     inputs = training_inputs(run, dataset)
     loop = Loop(task, run.folder, settings.seed, settings.trainer, inputs)
-    started = time.monotonic()
     if kind.trains_weights:
         warm_up(loop, warmup, run.sweep, kind.warmup, inputs)
         loop.run(search)
     trained = kind.trains_weights * (warmup.steps + search.steps) * loaders.train.size
-    effort = {"images_trained": trained, "training_seconds": time.monotonic() - started}
     finalists = choose(task, settings.seed)
     save_weights(supernet.extract(finalists[0].choices), dataset.card, run.folder / INHERITED)
-    _conclude(run, space, target, objective, finalists, effort)
+    _conclude(run, space, target, objective, finalists, trained)
 
 
 def _conclude(
@@ -132,7 +131,7 @@ def _conclude(
     target: Target,
     objective: Objective,
     finalists: list[Finalist],
-    effort: dict[str, float],
+    images_trained: int,
 ) -> None:
     winner, latency = finalists[0], objective.term("ms")
     architecture = space.architecture(winner.choices)
@@ -140,6 +139,7 @@ def _conclude(
     figures = network_figures(architecture, target, winner.measured_ms)
     details = {
         "space_ms": latency and [latency.costs.least, latency.costs.mean, latency.costs.most],
+        "images_trained": images_trained,
         "pretrained": space.pretrained,
         "budget_ms": run.settings.budget_ms,
         "finalists": [
@@ -148,7 +148,7 @@ def _conclude(
         ],
         "candidates": [[op.label(shape) for op, shape in slot] for slot in space.slots],
     }
-    run.finish({"val_top1": winner.val_top1} | figures | effort | details)
+    run.finish({"val_top1": winner.val_top1} | figures | details)
     rows = {"Network": architecture.outline()}
     if winner.val_top1 is not None:
         rows["Accuracy"] = f"{winner.val_top1:.2f}% on validation images, with supernet weights"

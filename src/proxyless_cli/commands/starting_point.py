@@ -38,15 +38,16 @@ def _inherited(run: Run, blueprint: Blueprint) -> tuple[nn.Module, tuple[str, ..
 
 
 def inherit_weights(run: Run, blueprint: Blueprint, network: nn.Module, card: ModelCard) -> bool:
-    """Whether there were any. The last layer stays fresh unless the classes are the same."""
+    """Whether there were any. For other classes, the last layer starts at zero."""
     if not (inherited := _inherited(run, blueprint)):
         return False
     trained, classes = inherited
     state = trained.state_dict()
     if classes != card.classes:
-        last_layer = list(state)[-1].rpartition(".")[0]
-        state = {name: t for name, t in state.items() if name.rpartition(".")[0] != last_layer}
-    network.load_state_dict(state, strict=False)
+        # Random weights there would wreck the trained features with their first gradients.
+        last_layer = list(network.state_dict().items())[-2:]
+        state |= {name: tensor.zero_() for name, tensor in last_layer}
+    network.load_state_dict(state)
     return True
 
 

@@ -22,7 +22,9 @@ from proxyless_cli.run_files import CHECKPOINT, CONFIG
 from proxyless_cli.storage import blaming, read_yaml, stamp, unstamp, write_text
 
 VERSION = 1
-_DEFAULT_OPTIONS = {"data": "digits", "hardware": "cpu"}
+_DEFAULT_OPTIONS = {"data": "digits", "hardware": "cpu", "optimizer": "sgd"}
+# Whatever opens these decides whether they are paths.
+_MAYBE_NAMES = ("arch", "hardware.profile", "device.profile", "table", "credit")
 # These change where a run computes or what it logs, not what it is.
 FREE_ON_RESUME = (
     "resume",
@@ -43,10 +45,9 @@ def put(settings: Any, key: str, value: Any) -> None:
 
 
 def make_paths_absolute(settings: Settings) -> None:
-    """So that a later command finds them from any folder. Built-in names stay names."""
+    """So that a later command finds them from any folder."""
     for key, item in all_keys():
-        value = get(settings, key)
-        if item.metadata["path"] and value and (key == "data.root" or Path(value).exists()):
+        if item.metadata["path"] and key not in _MAYBE_NAMES and (value := get(settings, key)):
             put(settings, key, str(Path(value).absolute()))
 
 
@@ -72,34 +73,43 @@ def load_settings(folder: Path) -> tuple[str, Settings]:
     return stored.get("command", ""), replace(plain, **groups)
 
 
-def _default_values(group: str) -> Any:
-    option = files(CONFIG_PACKAGE) / group / f"{_DEFAULT_OPTIONS[group]}.yaml"
-    values = yaml.safe_load(option.read_bytes())
+def _option(group: str, name: str) -> Any:
+    values = yaml.safe_load((files(CONFIG_PACKAGE) / group / f"{name}.yaml").read_bytes())
     del values["defaults"]
     return _group(group, values)
 
 
 def told_keys(settings: Settings, typed: set[str], options: dict[str, str]) -> set[str]:
-    """What was typed, and what an experiment changed in the groups that can be inherited."""
+    """What was typed, and what an experiment changed in the groups whose default may give way."""
     told = set(typed)
     for group, default in _DEFAULT_OPTIONS.items():
         if options.get(group, default) != default:
             told.add(group)
         elif get(settings, group) is not None:
-            usual, now = asdict(_default_values(group)), asdict(get(settings, group))
+            usual, now = asdict(_option(group, default)), asdict(get(settings, group))
             told |= {f"{group}.{name}" for name in usual if now[name] != usual[name]}
     return told
+
+
+def _replace_default(settings: Settings, told: set[str], group: str, values: Any) -> None:
+    if group not in told and get(settings, group) and values:
+        changes = {key: get(settings, key) for key in told if key.startswith(f"{group}.")}
+        setattr(settings, group, values)
+        for key, value in changes.items():
+            put(settings, key, value)
 
 
 def inherit(settings: Settings, told: set[str], folder: Path) -> None:
     """Take the data and hardware of the run in `folder`, except where told otherwise."""
     _, stored = load_settings(folder)
-    for group in _DEFAULT_OPTIONS:
-        if group not in told and get(settings, group) and get(stored, group):
-            changes = {key: get(settings, key) for key in told if key.startswith(f"{group}.")}
-            setattr(settings, group, getattr(stored, group))
-            for key, value in changes.items():
-                put(settings, key, value)
+    for group in ("data", "hardware"):
+        _replace_default(settings, told, group, get(stored, group))
+
+
+def use_finetuning_defaults(settings: Any, told: set[str]) -> None:
+    """AdamW, because SGD is unstable on pruned pretrained blocks."""
+    _replace_default(settings, told, "optimizer", _option("optimizer", "adamw"))
+    settings.optimizer.lr = settings.optimizer.lr or settings.optimizer.finetune_lr
 
 
 def resumed_settings(command: str, settings: Settings, typed: set[str]) -> Settings:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
+import torch
 
 from proxyless_cli import cores
 from proxyless_cli.architecture.network import Architecture
@@ -14,6 +15,7 @@ from proxyless_cli.latency.profiler import extend_profile, measure_profile
 from proxyless_cli.latency.tables import profile_from_tables
 from proxyless_cli.ops.base import Block
 from proxyless_cli.run_files import PROFILE
+from proxyless_cli.runtimes.cuda import Cuda
 from proxyless_cli.runtimes.onnx_runtime import OnnxRuntime
 from proxyless_cli.runtimes.runtime import Runtime, time_interleaved
 from proxyless_cli.spaces.space import SearchSpace
@@ -26,39 +28,45 @@ BUILT_IN = {path.stem: path for path in Path(__file__).with_name("profiles").glo
 _MOST_LACKING = 0.15
 
 
-def _open_profile(name: str) -> Profile:
-    path = BUILT_IN.get(name, Path(name))
-    if path.is_dir():
-        path /= PROFILE
+def _open_profile(config: HardwareConfig) -> Profile | None:
+    if not (name := config.profile):
+        return None
+    if name in BUILT_IN:
+        return load_profile(BUILT_IN[name])
+    path = Path(name, PROFILE) if Path(name).is_dir() else Path(name)
     if not path.exists():
         raise UserError(
             f"hardware.profile: there is no file {path}, and no built-in profile of that name. "
             + suggestion(name, BUILT_IN)
         )
+    config.profile = str(path.absolute())
     is_table = path.suffix.lower() in (".yaml", ".yml")
     return profile_from_tables([path]) if is_table else load_profile(path)
+
+
+def _local_runtime(name: str, threads: int | None, batch: int | None) -> Runtime | None:
+    if name == "gpu" and torch.cuda.is_available():
+        return Cuda(batch or 1)
+    return OnnxRuntime(threads or 1, batch or 1) if name == "cpu" else None
 
 
 class Target:
     """`runtime` is None when the hardware is out of reach; `profile`, until there is one."""
 
     def __init__(self, config: HardwareConfig) -> None:
-        self.config = config
-        self.profile = _open_profile(config.profile) if config.profile else None
-        self.runtime: Runtime | None = None
-        if self.profile and config.name in ("flops", "none"):
+        self.config, self.profile = config, _open_profile(config)
+        made_for = self.profile.device if self.profile else config
+        self.runtime = _local_runtime(config.name, made_for.threads, made_for.batch)
+        if self.profile and self.runtime and self.runtime.device != self.profile.device:
+            self.runtime = None
+        has_latency = config.name not in ("flops", "none")
+        if self.profile and not has_latency:
             raise UserError(f"hardware={config.name} takes no profile. Use hardware=cpu or mobile.")
-        if self.profile is None and config.name in ("gpu", "mobile"):
+        if has_latency and not (self.profile or self.runtime):
             raise UserError(
-                f"hardware={config.name} cannot be measured from here. Give hardware.profile=FILE, "
-                "a table in the authors' format, or use hardware=flops."
+                f"There is no {config.name} to measure here. Give a profile made elsewhere as "
+                "hardware.profile=FILE, or choose other hardware."
             )
-        if config.name == "cpu" and self.profile is None:
-            self.runtime = OnnxRuntime(config.threads, config.batch)
-        elif config.name == "cpu" and self.profile:
-            made_on = self.profile.device
-            runtime = OnnxRuntime(made_on.threads or 1, made_on.batch or 1)
-            self.runtime = runtime if runtime.device == made_on else None
 
     @property
     def name(self) -> str:

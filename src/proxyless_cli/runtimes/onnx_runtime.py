@@ -1,9 +1,7 @@
 """ONNX Runtime on this machine's CPU."""
 
-import os
 import platform
 import re
-import socket
 import statistics
 import time
 from collections.abc import Callable
@@ -16,8 +14,7 @@ from torch import nn
 
 from proxyless_cli.ops.base import Shape
 from proxyless_cli.runtimes.onnx_graph import INPUT, to_onnx
-from proxyless_cli.runtimes.runtime import Device
-from proxyless_cli.storage import fingerprint
+from proxyless_cli.runtimes.runtime import Device, machine_id
 
 
 def _call_times(call: Callable[[], object], seconds: float, least: int) -> list[float]:
@@ -41,8 +38,7 @@ class OnnxRuntime:
         self.threads, self.batch = threads, batch
         self.device = Device(
             name=_processor_name(),
-            # Hashed, because profiles get shared.
-            machine=fingerprint(socket.gethostname(), platform.system(), os.cpu_count()),
+            machine=machine_id(),
             runtime="ONNX Runtime",
             runtime_version=onnxruntime.__version__,
             threads=threads,

@@ -1,5 +1,8 @@
 """What profiling needs from a runtime, and the timing that is the same for all of them."""
 
+import os
+import platform
+import socket
 import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -12,6 +15,7 @@ from torch import nn
 
 from proxyless_cli import cores
 from proxyless_cli.ops.base import Shape
+from proxyless_cli.storage import fingerprint
 from proxyless_cli.terminal import progress
 
 
@@ -31,6 +35,11 @@ class Device:
         if self.runtime is None:
             return self.name
         return f"{self.name}, {self.runtime}, threads {self.threads}, batch {self.batch}"
+
+
+def machine_id() -> str:
+    """Hashed, because profiles get shared."""
+    return fingerprint(socket.gethostname(), platform.system(), os.cpu_count())
 
 
 class Runtime(Protocol):

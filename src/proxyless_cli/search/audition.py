@@ -1,7 +1,7 @@
 """Chooses a pretrained space's backbone, input size and cut.
 
 These change the shape of every slot, so they cannot be slots themselves. Each combination is
-pruned evenly until it fits, and fine-tuned for a moment; the best few go on for longer.
+pruned by rule until it fits, and fine-tuned for a moment; the best few go on for longer.
 """
 
 from bisect import bisect_left
@@ -18,7 +18,8 @@ from proxyless_cli.config import BACKBONES, PretrainedSpaceConfig, Settings
 from proxyless_cli.data.dataset import Dataset, Loaders
 from proxyless_cli.errors import UserError
 from proxyless_cli.latency.target import Target
-from proxyless_cli.spaces.pretrained import PretrainedSpace, possible_cuts
+from proxyless_cli.spaces import make_space
+from proxyless_cli.spaces.pretrained import PRUNINGS, PretrainedSpace, possible_cuts
 from proxyless_cli.terminal import say, track
 from proxyless_cli.training.compute import Compute
 from proxyless_cli.training.learner import Learner
@@ -26,8 +27,6 @@ from proxyless_cli.training.retraining import calibrate
 from proxyless_cli.training.scoring import score
 
 _USUAL_BACKBONE = "mobilenetv3_large_100"
-# Shares of the middle channels kept in blocks without and with a residual connection.
-_PRUNINGS = [(1, 1), (1, 0.99), (0.75, 0.75), (0.5, 0.5), (0.5, 0.25), (0.25, 0)]
 # How many take part in each round, and for how many times `audition_steps`.
 _ROUNDS = [(24, 1), (6, 4)]
 _MOST_IMAGES = 4000
@@ -61,6 +60,11 @@ class Audition:
         sample = self._dataset.resized(resolution).sampled(_MOST_IMAGES)
         return sample.load(self._compute.device, cutout=False)
 
+    def _space(self, config: PretrainedSpaceConfig, resolution: int) -> PretrainedSpace:
+        space = make_space(config, len(self._dataset.card.classes), resolution)
+        assert isinstance(space, PretrainedSpace)
+        return space
+
     def _cost(self, network: Architecture) -> float:
         if self._target.profile:
             return self._target.profile.predict(network)
@@ -68,14 +72,13 @@ class Audition:
             return self._target.measure([network], rounds=1, seconds=0.01)[0]
         return network.macs
 
-    def _enter(self, config: PretrainedSpaceConfig, resolution: int) -> Entrant | None:
+    def _enter(self, config: PretrainedSpaceConfig, space: PretrainedSpace) -> Entrant | None:
         """The least pruned version that meets the limits."""
         settings = self._settings
-        space = PretrainedSpace(config, len(self._dataset.card.classes), resolution)
 
         @cache
         def entrant(pruning: int) -> Entrant:
-            network = space.architecture(space.pruned(*_PRUNINGS[pruning]))
+            network = space.architecture(space.pruned(pruning))
             return Entrant(config, space, pruning, network, self._cost(network))
 
         def fits(pruning: int) -> bool:
@@ -86,8 +89,8 @@ class Audition:
             )
 
         entrant(0)  # Raises if the profile cannot price the whole backbone.
-        pruning = 0 if fits(0) else bisect_left(range(len(_PRUNINGS)), True, lo=1, key=fits)
-        return entrant(pruning) if pruning < len(_PRUNINGS) else None
+        pruning = 0 if fits(0) else bisect_left(range(len(PRUNINGS)), True, lo=1, key=fits)
+        return entrant(pruning) if pruning < len(PRUNINGS) else None
 
     def combinations(self) -> list[tuple[PretrainedSpaceConfig, int]]:
         config, side = self._settings.space, self._dataset.typical_side
@@ -111,8 +114,9 @@ class Audition:
         entrants: dict[tuple, Entrant] = {}
         unpriced: dict[str | None, UserError] = {}
         for config, resolution in track(self.combinations(), "Fitting backbones to the limits"):
+            space = self._space(config, resolution)
             try:
-                entrant = self._enter(config, resolution)
+                entrant = self._enter(config, space)
             except UserError as error:
                 unpriced[config.backbone] = error
                 continue
@@ -139,8 +143,7 @@ class Audition:
         combinations = self.combinations()
         if len(combinations) == 1 or not (entrants := self._entrants()):
             # The search then reports why nothing fits, with the range of the smallest space.
-            classes = len(self._dataset.card.classes)
-            spaces = (PretrainedSpace(config, classes, size) for config, size in combinations)
+            spaces = (self._space(config, size) for config, size in combinations)
             fewest = [space.costs(lambda block: block.macs).least for space in spaces]
             return combinations[fewest.index(min(fewest))]
         settings = self._settings

@@ -17,6 +17,16 @@ from proxyless_cli.spaces.space import Choices, SearchSpace
 _CHANNEL_BLOCK = 16
 # A cut keeps the backbone at least until the image has shrunk this much.
 _LEAST_REDUCTION = 16
+# Ever harder: the share of middle channels kept, whether squeeze-excite is, and the reduction of
+# the image up to which residual blocks are skipped. The early ones cost the most and add the least.
+PRUNINGS = [
+    (1, True, 0),
+    (1, False, 4),
+    (1, False, 8),
+    (0.75, False, 8),
+    (0.5, False, 8),
+    (0.25, False, 64),
+]
 
 
 def possible_cuts(backbone: Backbone) -> list[int]:
@@ -85,24 +95,24 @@ class PretrainedSpace(SearchSpace):
         (source,), (first, *others) = _blocks(trained[self._kept]), _blocks(network[-1])
         start = 2 if getattr(self._next, "first_kernel", None) else 0
         fill(first[:2], source[start : start + 2])
+        # A random classifier's first gradients would wreck the trained features.
+        first[-1].state_dict()["weight"].zero_()
         for head in others:
             fill(head, first)
         return network
 
-    def pruned(self, share: float, residual_share: float) -> Choices:
-        """Every block narrowed alike, and without squeeze-excite if at all. 0 skips a block."""
+    def pruned(self, level: int) -> Choices:
+        """One network for each of `PRUNINGS`, with a head of middling width."""
+        share, gated, skips_until = PRUNINGS[level]
         choices = []
-        for op, _ in self.template.blocks[:-1]:
-            if isinstance(op, Choice):
-                whole: Any = op.candidates[0]
-                wanted = residual_share if op.residual else share
-                squeezed = whole.squeezed if share == residual_share == 1 else 0
-                distances = [
-                    abs((candidate.middle or 0) - wanted * (whole.middle or 0))
-                    + 1e6 * ((candidate.kernel, candidate.squeezed) != (whole.kernel, squeezed))
-                    if isinstance(candidate, MBConv)
-                    else (1e6 if wanted else -1)
-                    for candidate in op.candidates
-                ]
-                choices.append(distances.index(min(distances)))
+        for op, shape in self.template.blocks[:-1]:
+            if not isinstance(op, Choice):
+                continue
+            whole: Any = op.candidates[0]
+            middle = _narrowed(
+                whole.middle, min((1, *self._config.shares), key=lambda s: abs(s - share))
+            )
+            wanted = replace(whole, middle=middle, squeezed=whole.squeezed * gated)
+            skipped = op.residual and shape.height * skips_until >= self.template.resolution
+            choices.append(op.candidates.index(None if skipped else wanted))
         return (*choices, len(self.slots[-1]) // 2)

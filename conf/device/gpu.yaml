@@ -1,0 +1,3 @@
+# proxyless profile device=gpu
+defaults:
+  - /hardware/gpu@_here_
