@@ -5,5 +5,5 @@ defaults:
 
 name: sgd
 scratch_lr: 0.1
-finetune_lr: 0.01
+finetune_lr: 0.003
 weight_decay: 5.0e-4

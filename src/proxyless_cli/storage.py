@@ -84,7 +84,7 @@ def unstamp(document: Any, kind: str, version: int, path: Path) -> dict[str, Any
     """The rest of a document, once its format and version prove to be these."""
     if not isinstance(document, dict) or document.get("format") != f"proxyless-{kind}":
         raise UserError(f'{path} is not a proxyless {kind}: it lacks "format": "proxyless-{kind}".')
-    if document.get("version") != version:
+    if str(document.get("version")) != str(version):
         raise UserError(
             f"{path} has format version {document.get('version')!r}, and this release reads "
             f"version {version}. Upgrade proxyless."

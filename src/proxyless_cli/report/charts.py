@@ -78,9 +78,17 @@ def trade_offs(records: list[Record]) -> Iterator[Chart]:
             if shown := [point[:2] for point in points if point[2].is_baseline == baseline]:
                 colour = _COLOURS["baseline" if baseline else weights]
                 axes.plot(*zip(*shown, strict=True), marker, color=colour, label=label)
-        for cost, accuracy, record in points:
-            place = {"xytext": (0, 6), "textcoords": "offset points", "ha": "center"}
-            axes.annotate(record.name[-24:], (cost, accuracy), fontsize=8, **place)  # type: ignore[arg-type]
+        for position, (cost, accuracy, record) in enumerate(sorted(points, key=lambda p: p[0])):
+            # Neighbours take turns above and below, to stay apart.
+            offset = 0, -13 if position % 2 else 6
+            axes.annotate(
+                record.name[-24:],
+                (cost, accuracy),
+                offset,
+                textcoords="offset points",
+                ha="center",
+                size=8,
+            )
         axes.margins(0.15)
         axes.legend()
         yield _chart(f"{data}, {weights} weights, on {hardware}", axes.figure)

@@ -66,7 +66,10 @@ class Record:
     @property
     def data(self) -> str:
         data = self.config.get("data") or {}
-        return Path(data["root"]).name if data.get("name") == "folder" else data.get("name", "")
+        name = (
+            Path(data["root"] or "").name if data.get("name") == "folder" else data.get("name", "")
+        )
+        return name + (f" ({data['samples']:,} images)" if data.get("samples") else "")
 
     @property
     def is_baseline(self) -> bool:
