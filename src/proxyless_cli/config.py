@@ -242,6 +242,9 @@ class OptimizerConfig(Checked):
     lr: float | None = setting(None, "Peak of the cosine schedule; null is one of these", above=0)
     scratch_lr: float = setting(0.1, "Default `lr` from random weights", above=0)
     finetune_lr: float = setting(0.003, "Default `lr` from trained weights", above=0)
+    classifier_lr_factor: float | None = setting(
+        None, "The classifier's rate over `lr`; null is 10 from trained weights, else 1", above=0
+    )
     momentum: float = setting(0.9, "Nesterov momentum, or AdamW's first beta", above=0, most=0.999)
     weight_decay: float = setting(MISSING, "lambda1; not applied to BatchNorm or biases", least=0)
     ramp: float = setting(0.05, "Share of the steps over which the rate rises", least=0, most=1)

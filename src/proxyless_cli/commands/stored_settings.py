@@ -110,6 +110,8 @@ def use_finetuning_defaults(settings: Any, told: set[str]) -> None:
     """AdamW, because SGD is unstable on pruned pretrained blocks."""
     _replace_default(settings, told, "optimizer", _option("optimizer", "adamw"))
     settings.optimizer.lr = settings.optimizer.lr or settings.optimizer.finetune_lr
+    # The classifier alone starts from nothing.
+    settings.optimizer.classifier_lr_factor = settings.optimizer.classifier_lr_factor or 10.0
 
 
 def resumed_settings(command: str, settings: Settings, typed: set[str]) -> Settings:

@@ -17,9 +17,15 @@ def _make_optimizer(
     network: nn.Module, config: OptimizerConfig, fused: bool
 ) -> torch.optim.Optimizer:
     parameters = list(network.parameters())
+    linear = {p for m in network.modules() if isinstance(m, nn.Linear) for p in m.parameters()}
     groups = [
-        {"params": [p for p in parameters if p.dim() > 1], "weight_decay": config.weight_decay},
-        {"params": [p for p in parameters if p.dim() <= 1], "weight_decay": 0.0},
+        {
+            "params": [p for p in parameters if (p.dim() > 1, p in linear) == (decays, is_linear)],
+            "weight_decay": config.weight_decay * decays,
+            "lr_factor": (config.classifier_lr_factor or 1.0) if is_linear else 1.0,
+        }
+        for decays in (True, False)
+        for is_linear in (False, True)
     ]
     if config.name == "adamw":
         return torch.optim.AdamW(groups, 0.0, (config.momentum, 0.999), fused=fused)
@@ -44,7 +50,7 @@ class Learner:
     def step(self, batch: Batch, progress: float, lr_factor: float = 1.0) -> dict[str, Tensor]:
         peak = self._config.lr or self._config.scratch_lr
         for group in self._optimizer.param_groups:
-            group["lr"] = peak * lr_factor * self._schedule(progress)
+            group["lr"] = peak * lr_factor * group["lr_factor"] * self._schedule(progress)
         with self._compute.autocast():
             logits = self.network(batch.images)
             smoothing = self._config.label_smoothing
