@@ -54,7 +54,7 @@ def _launch(command: str, arguments: list[str]) -> None:
         return
     out = Path("outputs", f"{time.strftime('%Y-%m-%d_%H-%M-%S')}_{command}_{secrets.token_hex(2)}")
     register_schemas(str(out))
-    sys.argv = [f"proxyless {command}", *hydra_arguments(command, arguments)]
+    typed, sys.argv = sys.argv, [f"proxyless {command}", *hydra_arguments(command, arguments)]
     # Makes Hydra raise errors, and leave printing them to us.
     os.environ["HYDRA_FULL_ERROR"] = "1"
     try:
@@ -65,6 +65,7 @@ def _launch(command: str, arguments: list[str]) -> None:
         advice = " Free some space; the last checkpoint is kept." * (error.errno == errno.ENOSPC)
         raise UserError(f"{error}.{advice}") from error
     finally:
+        sys.argv = typed
         # Hydra makes this folder even for a run that is refused, or resumed elsewhere.
         with contextlib.suppress(OSError):
             out.rmdir()
