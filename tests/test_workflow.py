@@ -171,3 +171,15 @@ def test_tensorboard_gets_the_metrics(tmp_path):
     run("search", "s", *TINY, "hardware=none", "trainer.tensorboard=true")
     logged = events.EventAccumulator("s/tensorboard").Reload().Scalars("search/val_top1")
     assert logged[-1].value == pytest.approx(read_metrics(tmp_path / "s")[-1]["val_top1"])
+
+
+def test_a_plugin_adds_an_algorithm(tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "from proxyless_cli.search.algorithms import ALGORITHMS, Algorithm\n"
+        "class PrefersSecond(Algorithm):\n"
+        "    def update(self, batch, rng):\n"
+        "        self.alphas.values[:, 1] += 1\n"
+        "ALGORITHMS['second'] = PrefersSecond\n"
+    )
+    result = run("search", "s", *TINY, "hardware=none", "plugin=mine.py", "algorithm.name=second")
+    assert result["finalists"][0]["choices"] == [1, 1, 1, 1]
