@@ -10,7 +10,7 @@ from proxyless_cli.commands.models import open_blueprint, open_model
 from proxyless_cli.commands.run import Run, shown
 from proxyless_cli.data.augment import Normalizer
 from proxyless_cli.errors import UserError
-from proxyless_cli.latency.target import Target
+from proxyless_cli.latency.target import ROUNDS, SECONDS, Target
 from proxyless_cli.run_files import MODEL_CARD, ONNX
 from proxyless_cli.runtimes.onnx_runtime import OnnxRuntime
 from proxyless_cli.storage import replacing, write_json
@@ -42,7 +42,8 @@ def execute(run: Run) -> None:
     measured_ms = None
     if isinstance(target.runtime, OnnxRuntime):
         with cores.alone():
-            measured_ms = float(np.median([target.runtime.time(path, 0.08) for _ in range(9)]))
+            times = [target.runtime.time(path, SECONDS) for _ in range(ROUNDS)]
+        measured_ms = float(np.median(times))
         rows["Latency"] = f"{measured_ms:.3f} ms measured ({target.name})"
     run.finish({"max_abs_error": error, "measured_ms": measured_ms, "hardware": target.name})
     summarize("Export finished", rows)

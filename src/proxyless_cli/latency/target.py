@@ -26,6 +26,8 @@ BUILT_IN = {path.stem: path for path in Path(__file__).with_name("profiles").glo
 
 # A cached profile serves a space or network if it lacks at most this share of its blocks.
 _MOST_LACKING = 0.15
+# How often, and for how long each time, a finished network is timed.
+ROUNDS, SECONDS = 9, 0.08
 
 
 def _open_profile(config: HardwareConfig) -> Profile | None:
@@ -121,7 +123,7 @@ class Target:
         return self.profile
 
     def measure(
-        self, architectures: Sequence[Architecture], rounds: int = 9, seconds: float = 0.08
+        self, architectures: Sequence[Architecture], rounds: int = ROUNDS, seconds: float = SECONDS
     ) -> list[float]:
         assert self.runtime is not None
         subjects = [(network.build, network.input_shape) for network in architectures]

@@ -1,6 +1,7 @@
 """The blocks of the MobileNet family."""
 
 from collections.abc import Iterator
+from typing import Any
 
 from pydantic import NonNegativeInt
 from torch import Tensor, nn
@@ -134,3 +135,7 @@ class Residual(Op):
 
     def label(self, shape: Shape) -> str:
         return self.branch.label(shape)
+
+
+def without_residual(op: Op) -> Any:
+    return op.branch if isinstance(op, Residual) else op

@@ -8,7 +8,7 @@ from typing import Any
 import jinja2
 import matplotlib
 
-from proxyless_cli.ops.mobile import MBConv, Residual
+from proxyless_cli.ops.mobile import MBConv, without_residual
 from proxyless_cli.report import charts
 from proxyless_cli.report.records import Record
 from proxyless_cli.report.summary import HEADINGS, summary_rows
@@ -24,7 +24,7 @@ def _drawn_layers(record: Record) -> Iterator[dict[str, Any]]:
     total, remaining = sum(costs), iter(costs)
     for op, shape in architecture.placed:
         blocks = list(op.blocks(shape))
-        body = op.branch if isinstance(op, Residual) else op
+        body = without_residual(op)
         mbconv = body if isinstance(body, MBConv) else None
         yield {
             "label": op.label(shape),

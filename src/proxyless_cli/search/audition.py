@@ -23,14 +23,13 @@ from proxyless_cli.spaces.pretrained import PRUNINGS, PretrainedSpace, possible_
 from proxyless_cli.terminal import say, track
 from proxyless_cli.training.compute import Compute
 from proxyless_cli.training.learner import Learner
-from proxyless_cli.training.retraining import calibrate
+from proxyless_cli.training.retraining import QUICK_CALIBRATION_IMAGES, calibrate
 from proxyless_cli.training.scoring import score
 
 _USUAL_BACKBONE = "mobilenetv3_large_100"
 # How many take part in each round, and for how many times `audition_steps`.
 _ROUNDS = [(24, 1), (6, 4)]
 _MOST_IMAGES = 4000
-_CALIBRATION_IMAGES = 256
 
 
 @dataclass
@@ -88,7 +87,7 @@ class Audition:
                 amount <= (getattr(settings, key) or amount) for key, amount in amounts.items()
             )
 
-        entrant(0)  # Raises if the profile cannot price the whole backbone.
+        # The whole backbone goes first: it raises if the profile cannot price it.
         pruning = 0 if fits(0) else bisect_left(range(len(PRUNINGS)), True, lo=1, key=fits)
         return entrant(pruning) if pruning < len(PRUNINGS) else None
 
@@ -110,10 +109,10 @@ class Audition:
                 found += [(replace(config, backbone=name, stages=stages), s) for s in sorted(sizes)]
         return found
 
-    def _entrants(self) -> list[Entrant]:
+    def _entrants(self, combinations: list[tuple[PretrainedSpaceConfig, int]]) -> list[Entrant]:
         entrants: dict[tuple, Entrant] = {}
         unpriced: dict[str | None, UserError] = {}
-        for config, resolution in track(self.combinations(), "Fitting backbones to the limits"):
+        for config, resolution in track(combinations, "Fitting backbones to the limits"):
             space = self._space(config, resolution)
             try:
                 entrant = self._enter(config, space)
@@ -136,12 +135,12 @@ class Audition:
         for number in range(steps):
             learner.step(loaders.train.random((seed,), number), (number + 0.5) / steps)
             cores.offer()
-        calibrate(network, loaders, self._compute, _CALIBRATION_IMAGES)
+        calibrate(network, loaders, self._compute, QUICK_CALIBRATION_IMAGES)
         return score(network, loaders.val, self._compute).loss
 
     def winner(self) -> tuple[PretrainedSpaceConfig, int]:
         combinations = self.combinations()
-        if len(combinations) == 1 or not (entrants := self._entrants()):
+        if len(combinations) == 1 or not (entrants := self._entrants(combinations)):
             # The search then reports why nothing fits, with the range of the smallest space.
             spaces = (self._space(config, size) for config, size in combinations)
             fewest = [space.costs(lambda block: block.macs).least for space in spaces]

@@ -11,12 +11,14 @@ from proxyless_cli.spaces.space import Choices
 from proxyless_cli.training.compute import Compute
 from proxyless_cli.training.learner import Learner
 from proxyless_cli.training.loop import Phase, Step
-from proxyless_cli.training.retraining import CALIBRATION_IMAGES, calibrate
+from proxyless_cli.training.retraining import (
+    CALIBRATION_IMAGES,
+    QUICK_CALIBRATION_IMAGES,
+    calibrate,
+)
 from proxyless_cli.training.scoring import Score, score
 
 WARMUP, SEARCH = "warm-up", "search"
-# Enough for a curve; the final comparison uses CALIBRATION_IMAGES.
-_QUICK_CALIBRATION_IMAGES = 256
 
 
 class SearchTask:
@@ -56,7 +58,7 @@ class SearchTask:
             return {}
         probabilities = self.algorithm.alphas.probabilities()
         likeliest = tuple(probabilities.argmax(axis=1).tolist())
-        result = self.validate(likeliest, _QUICK_CALIBRATION_IMAGES)
+        result = self.validate(likeliest, QUICK_CALIBRATION_IMAGES)
         row: dict[str, Any] = {"val_loss": result.loss, "val_top1": result.top1}
         for term in self.algorithm.objective.terms:
             row[f"expected_{term.name}"] = term.costs.expected(probabilities)

@@ -10,7 +10,7 @@ from proxyless_cli.config import PretrainedSpaceConfig
 from proxyless_cli.ops.base import Op
 from proxyless_cli.ops.choice import Choice, MixedOp
 from proxyless_cli.ops.initialization import fill
-from proxyless_cli.ops.mobile import AddInput, Head, MBConv, Residual
+from proxyless_cli.ops.mobile import AddInput, Head, MBConv, Residual, without_residual
 from proxyless_cli.spaces.space import Choices, SearchSpace
 
 # CPU runtimes work on blocks of up to this many channels, and pad the last one.
@@ -36,10 +36,6 @@ def possible_cuts(backbone: Backbone) -> list[int]:
     return [n for n, h in enumerate(heights, 1) if h * _LEAST_REDUCTION <= whole.resolution]
 
 
-def _body(op: Op) -> Any:
-    return op.branch if isinstance(op, Residual) else op
-
-
 def _narrowed(middle: int | None, share: float) -> int | None:
     if middle is None or share == 1:
         return middle
@@ -47,7 +43,7 @@ def _narrowed(middle: int | None, share: float) -> int | None:
 
 
 def _slot(op: Op, config: PretrainedSpaceConfig) -> Op:
-    block, residual = _body(op), isinstance(op, Residual)
+    block, residual = without_residual(op), isinstance(op, Residual)
     if not isinstance(block, MBConv):
         return op
     kernels = [block.kernel, *config.kernels] if block.kernel else [None]
@@ -78,7 +74,7 @@ class PretrainedSpace(SearchSpace):
         self._config, backbone = config, describe_backbone(config.backbone)
         layers, self._kept = backbone.architecture.layers, backbone.stage_ends[config.stages - 1]
         # The head starts as part of the first expansion that the cut removes.
-        self._next = _body(layers[self._kept])
+        self._next = without_residual(layers[self._kept])
         widest = getattr(self._next, "middle", self._next.channels)
         heads = tuple(
             Head(classes, hidden=width, activation=self._next.activation, eps=self._next.eps)

@@ -14,6 +14,8 @@ from proxyless_cli.training.loop import Phase, Step
 from proxyless_cli.training.scoring import recalibrate, score
 
 CALIBRATION_IMAGES = 2000
+# Enough for a curve or a trial.
+QUICK_CALIBRATION_IMAGES = 256
 
 
 def calibrate(network: nn.Module, loaders: Loaders, compute: Compute, images: int) -> None:

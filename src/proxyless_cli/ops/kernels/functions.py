@@ -7,7 +7,6 @@ from torch import Tensor, nn
 
 from proxyless_cli.ops.kernels import depthwise, norm
 from proxyless_cli.ops.kernels.jit import THREADS
-from proxyless_cli.ops.kernels.vector import LANES
 
 ACTIVATION_CODES: dict[type[nn.Module], int] = {
     nn.ReLU: norm.RELU,
@@ -16,8 +15,8 @@ ACTIVATION_CODES: dict[type[nn.Module], int] = {
 }
 
 
-def _padded(channels: int) -> int:
-    return -(-channels // LANES) * LANES
+# The kernels' own rule, uncompiled.
+_padded = norm.padded.py_func
 
 
 def _dense(x: Tensor) -> Tensor:
