@@ -9,6 +9,7 @@ install: $(INSTALLED)
 $(INSTALLED): setup.cfg
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --editable ".[dev,launchers,tensorboard]"
+	$(BIN)/python -m pip install --quiet --editable ".[litert]" || echo "LiteRT is left out here."
 	touch $@
 
 DEMO := outputs/demo-$(shell date +%Y%m%d-%H%M%S)

@@ -1,15 +1,19 @@
 """Small settings and data that keep the suite quick."""
 
 import json
+import os
+import shlex
 import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
 import torch
 from PIL import Image
 
 from proxyless_cli.cli import main
 from proxyless_cli.config import MobileSpaceConfig, TrainerConfig
+from proxyless_cli.runtimes.formats import LiteRt
 from proxyless_cli.spaces import make_space
 from proxyless_cli.training.compute import Compute
 
@@ -31,6 +35,16 @@ SHORT = ["warmup_epochs=1", "epochs=2", "trainer.accelerator=cpu"]
 TINY = [*TINY_SPACE, *TINY_DATA, *SHORT]
 QUICK_PROFILE = ["hardware.rounds=1", "hardware.networks=10"]
 COLOURS = {"blue": (30, 30, 220), "green": (30, 220, 30), "red": (220, 30, 30)}
+needs_litert = pytest.mark.skipif(not LiteRt.is_installed(), reason="needs the litert extra")
+
+
+def put_on_path(monkeypatch, name, *command):
+    """A program of this name, which runs `command` with its arguments."""
+    program = Path("bin", name).absolute()
+    program.parent.mkdir(exist_ok=True)
+    program.write_text(f'#!/bin/sh\nexec {shlex.join(map(str, command))} "$@"\n')
+    program.chmod(0o755)
+    monkeypatch.setenv("PATH", str(program.parent), prepend=os.pathsep)
 
 
 def run(command, out, *arguments):

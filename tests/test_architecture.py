@@ -16,7 +16,7 @@ from proxyless_cli.errors import UserError
 from proxyless_cli.latency.profiler import sample_networks
 from proxyless_cli.ops.mobile import ConvBlock, MBConv, Residual
 from proxyless_cli.ops.primitives import Classifier, GlobalPool
-from proxyless_cli.runtimes.onnx_runtime import OnnxRuntime
+from proxyless_cli.runtimes.formats import LiteRt, Onnx
 from proxyless_cli.spaces import make_space
 
 TREE_CANDIDATES = [
@@ -54,11 +54,9 @@ def assert_consistent(architecture, folder):
         logits = network(images).detach().numpy()
     assert counter.get_total_flops() == 4 * architecture.macs
     assert sum(parameter.numel() for parameter in network.parameters()) == architecture.params
-    runtime = OnnxRuntime()
-    runtime.convert(network, architecture.input_shape, folder / "model.onnx")
-    np.testing.assert_allclose(
-        runtime.run(folder / "model.onnx", images.numpy()), logits, atol=1e-4, rtol=1e-4
-    )
+    for kind in (kind() for kind in (Onnx, LiteRt) if kind.is_installed()):
+        exported = kind.load(kind.convert(network, architecture.input_shape))
+        np.testing.assert_allclose(exported(images.numpy()), logits, atol=1e-4, rtol=1e-4)
     architecture.save(folder / "architecture.json")
     assert read_blueprint(folder / "architecture.json").architecture == architecture
 

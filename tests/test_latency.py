@@ -9,7 +9,7 @@ from proxyless_cli.latency.profile import load_profile
 from proxyless_cli.latency.regression import Regression
 from proxyless_cli.latency.tables import profile_from_tables
 from proxyless_cli.latency.target import BUILT_IN, Target
-from proxyless_cli.runtimes.onnx_runtime import OnnxRuntime
+from proxyless_cli.runtimes.runtime import Local
 from proxyless_cli.spaces.space import SearchSpace
 
 QUICK = HardwareConfig("cpu", rounds=1, networks=10)
@@ -33,10 +33,10 @@ def simulated(monkeypatch):
             + 1e-6 * (block.shape.size + block.op.output_shape(block.shape).size)
         )
 
-    def time(runtime, blocks, networks, rounds):
+    def time(runtime, blocks, networks):
         timed.append(len(blocks))
         whole = [0.01 + sum(map(true_ms, network.blocks)) for network in networks]
-        return np.array([[alone(block)] for block in blocks]), np.array(whole)[:, None]
+        return np.array([[alone(block)] for block in blocks]), np.array(whole)[:, None], 0.0
 
     monkeypatch.setattr(profiler, "_time", time)
     return timed
@@ -44,7 +44,7 @@ def simulated(monkeypatch):
 
 def test_calibration_recovers_what_blocks_cost_inside_a_network(simulated, tmp_path):
     space = tiny_space(16, depths=[3, 3])
-    profile = profiler.measure_profile(space, OnnxRuntime(), HardwareConfig("cpu"))
+    profile = profiler.measure_profile(space, Local(HardwareConfig("cpu")))
     assert profile.errors["heldout_rmse_pct"] < 0.1 < 2 < profile.errors["macs_rmse_pct"]
     assert len(profile.checks) == 20
     for slot in space.slots:

@@ -104,7 +104,7 @@ def test_the_export_with_its_card_agrees_with_predict(trained, tmp_path):
 
 def test_an_export_that_differs_from_pytorch_is_not_kept(trained, tmp_path, refusal, monkeypatch):
     monkeypatch.setattr(
-        "proxyless_cli.runtimes.onnx_runtime.OnnxRuntime.run", lambda *_: np.zeros((4, 3))
+        "proxyless_cli.runtimes.formats.Onnx.load", lambda *_: lambda _: np.zeros((4, 3))
     )
     assert "differs from PyTorch" in refusal("export", f"model={trained / 'r'}", "out=e")
     assert not list((tmp_path / "e").glob("*onnx*"))

@@ -6,3 +6,4 @@ defaults:
 
 name: gpu
 batch: 8
+runtime: torch

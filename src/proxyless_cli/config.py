@@ -12,6 +12,8 @@ from omegaconf import MISSING
 from proxyless_cli.errors import UserError, suggestion
 
 MAX_RESOLUTION = 2048
+FORMAT_NAMES = ("onnx", "litert", "torch")
+PRECISIONS = ("float32", "int8")
 # timm's names, and the weights that each stands for.
 BACKBONES = {
     "mobilenetv2_100": "mobilenetv2_100.ra_in1k",
@@ -30,9 +32,11 @@ def setting(
     above: float | None = None,
     options: tuple[str, ...] = (),
     path: bool = False,
+    text: bool = False,
 ) -> Any:
-    rules = {"least": least, "most": most, "above": above, "options": options, "path": path}
-    metadata = {"description": description, **rules}
+    """`text` may hold any character. A `path` is text that names a place on this machine."""
+    rules = {"least": least, "most": most, "above": above, "options": options}
+    metadata = {"description": description, "path": path, "text": text or path, **rules}
     if isinstance(default, list):
         return field(default_factory=default.copy, metadata=metadata)
     return field(default=default, metadata=metadata)
@@ -190,17 +194,45 @@ class PretrainedSpaceConfig(SpaceConfig):
 @dataclass
 class HardwareConfig(Checked):
     name: str = setting(
-        MISSING, "The kind of target", options=("cpu", "gpu", "mobile", "flops", "none")
+        MISSING, "The kind of target", options=("cpu", "gpu", "mobile", "board", "flops", "none")
     )
     profile: str | None = setting(
         None, "A built-in name, a file from `profile`, or a table in the authors' format", path=True
     )
+    runtime: str = setting("onnx", "What runs the model", options=FORMAT_NAMES)
+    precision: str = setting("float32", "What the model computes in", options=PRECISIONS)
     threads: int = setting(1, "Threads that the runtime may use", least=1, most=1024)
     batch: int = setting(1, "Images in the timed call", least=1, most=4096)
     rounds: int = setting(7, "Times that each model is loaded and timed in a profile", least=1)
     networks: int = setting(
         50, "Whole networks timed in a profile: 3 in 5 calibrate it, the rest test it", least=10
     )
+    host: str | None = setting(
+        None, "The board, as ssh names it: user@address, or an alias", text=True
+    )
+    python: str = setting(
+        "python3", "The board's interpreter; a path may start in its home folder", text=True
+    )
+    benchmark: str | None = setting(
+        None, "LiteRT's benchmark_model for the phone; without it, none is measured", path=True
+    )
+    serial: str | None = setting(None, "Which phone, as `adb devices` lists it", text=True)
+    cores: list[int] = setting([], "Cores of the phone or board to pin to", least=0, most=1023)
+    timeout_seconds: float = setting(
+        120, "Longest wait for a phone or board to time a model", above=0
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        runtimes = {"gpu": ["torch"], "mobile": ["litert"]}.get(self.name, ["onnx", "litert"])
+        if self.runtime not in runtimes:
+            raise UserError(f"The runtime of {self.name} is {' or '.join(runtimes)}.")
+        if self.name == "gpu" and self.precision != "float32":
+            raise UserError("A gpu is timed in float32 only.")
+        owners = {"host": ["board"], "benchmark": ["mobile"], "serial": ["mobile"]}
+        for key, names in (owners | {"cores": ["mobile", "board"]}).items():
+            if getattr(self, key) and self.name not in names:
+                raise UserError(f"The {key} key is for {' or '.join(names)}, not for {self.name}.")
 
 
 @dataclass
@@ -300,13 +332,18 @@ class Settings(Checked):
         None, "A weights file for `arch`: ours or the authors'", path=True
     )
     images: str | None = setting(None, "An image, or a folder of them", path=True)
-    format: str = setting("onnx", "The file to write", options=("onnx",))
+    format: str | None = setting(
+        None, "The file to write; null is what the target was timed on", options=FORMAT_NAMES
+    )
+    precision: str | None = setting(
+        None, "What that file computes in; null is what was timed", options=PRECISIONS
+    )
     run: str | None = setting(None, "A run, a sweep, or a folder that holds several", path=True)
     compare: str | None = setting(None, "More runs to show beside those", path=True)
     table: str | None = setting(
         None, "Fit latency tables in the authors' format instead: a file or a pattern", path=True
     )
-    credit: str | None = setting(None, "Where those tables come from", path=True)
+    credit: str | None = setting(None, "Where those tables come from", text=True)
     data: DataConfig | None = setting(None, "The images")
     space: SpaceConfig | None = setting(None, "The networks to choose from")
     hardware: HardwareConfig | None = setting(None, "The latency target")

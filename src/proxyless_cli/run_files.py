@@ -6,6 +6,7 @@ ARCHITECTURE = "architecture.json"
 CHECKPOINT = "checkpoint.pt"
 CONFIG = "config.yaml"
 INHERITED = "inherited.safetensors"
+LITERT = "model.tflite"
 LOG = "run.log"
 METRICS = "metrics.jsonl"
 MODEL_CARD = "model.json"
@@ -14,13 +15,14 @@ PREDICTIONS = "predictions.csv"
 PROFILE = "profile.json"
 REPORT = "report.html"
 RESULT = "result.json"
+TORCH = "model.pt2"
 WEIGHTS = "model.safetensors"
 # Hydra writes this at the top of a sweep, whose jobs are numbered subfolders.
 SWEEP = "multirun.yaml"
 
 ALL = (
-    *(ARCHITECTURE, CHECKPOINT, CONFIG, INHERITED, LOG, METRICS, MODEL_CARD),
-    *(ONNX, PREDICTIONS, PROFILE, REPORT, RESULT, WEIGHTS),
+    *(ARCHITECTURE, CHECKPOINT, CONFIG, INHERITED, LITERT, LOG, METRICS, MODEL_CARD),
+    *(ONNX, PREDICTIONS, PROFILE, REPORT, RESULT, TORCH, WEIGHTS),
 )
 RESULT_VERSION = 1
 

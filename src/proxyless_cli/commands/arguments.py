@@ -57,7 +57,8 @@ def _paths(key: str, value: str, sweeping: bool) -> list[str]:
     """In a sweep, commas separate values, unless the whole text is a path that exists."""
     if not value:
         raise UserError(f"{key}= needs a value.")
-    value = str(Path(value).expanduser()) if value.startswith("~/") else value
+    if value.startswith("~/") and not key.endswith(".python"):
+        value = str(Path(value).expanduser())
     if key == "arch" and (jobs := sweep_jobs(Path(value))):
         return [str(job) for job in jobs]
     whole = not sweeping or key == "out" or Path(value).exists()
@@ -82,7 +83,7 @@ def hydra_arguments(command: str, arguments: list[str]) -> list[str]:
         # Hydra's + would add an unknown key in silence; known keys never need it.
         key, _, value = override.lstrip("+").partition("=")
         _check_key(command, key)
-        if key in keys and keys[key].metadata["path"] and value != "null":
+        if key in keys and keys[key].metadata["text"] and value != "null":
             paths[key] = _paths(key, value, sweeping)
             value = ",".join(map(_quoted, paths[key]))
         overrides.append(override if key.startswith("hydra") else f"{key}={value}")

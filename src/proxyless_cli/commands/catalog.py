@@ -51,7 +51,7 @@ COMMANDS = {
     "export": Command(
         "Write a model for deployment, and check its outputs",
         "model=runs/r format=onnx out=runs/e",
-        f"out {_MODEL} width format plugin data hardware",
+        f"out {_MODEL} width format precision plugin data hardware",
     ),
     "report": Command(
         "Show runs and sweeps as a table and a web page",

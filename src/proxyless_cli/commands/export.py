@@ -1,49 +1,137 @@
 """proxyless export"""
 
+from collections.abc import Callable
+from copy import deepcopy
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor, nn
 
 from proxyless_cli import cores
-from proxyless_cli.commands.models import open_blueprint, open_model
+from proxyless_cli.commands.accuracy import accuracy, has_images
+from proxyless_cli.commands.figures import accuracy_row
+from proxyless_cli.commands.models import Model, open_blueprint, open_model
 from proxyless_cli.commands.run import Run, shown
+from proxyless_cli.config import TrainerConfig
 from proxyless_cli.data.augment import Normalizer
+from proxyless_cli.data.dataset import inference_view
+from proxyless_cli.data.pixels import Streamed
+from proxyless_cli.data.sources import open_source
+from proxyless_cli.data.splits import at_most, make_splits
 from proxyless_cli.errors import UserError
 from proxyless_cli.latency.target import ROUNDS, SECONDS, Target
-from proxyless_cli.run_files import MODEL_CARD, ONNX
-from proxyless_cli.runtimes.onnx_runtime import OnnxRuntime
+from proxyless_cli.run_files import MODEL_CARD
+from proxyless_cli.runtimes.formats import FORMATS, Format
 from proxyless_cli.storage import replacing, write_json
-from proxyless_cli.terminal import summarize
+from proxyless_cli.terminal import say, summarize
+from proxyless_cli.training.compute import Compute
 
 # As a share of the largest logit, or absolute where that is below 1.
 _TOLERANCE = 1e-3
+_CALIBRATION_IMAGES = 256
+# Points of accuracy that int8 may cost without a warning.
+_USUAL_LOSS = 2
+
+
+class _Exported(nn.Module):
+    def __init__(self, call: Callable[[np.ndarray], np.ndarray]) -> None:
+        super().__init__()
+        self._call = call
+
+    def forward(self, images: Tensor) -> Tensor:
+        return torch.from_numpy(self._call(images.contiguous().numpy()))
+
+
+def _inputs(model: Model, pixels: np.ndarray) -> np.ndarray:
+    images = Normalizer(model.card, torch.device("cpu"))(torch.from_numpy(pixels))
+    return images.contiguous().numpy()
+
+
+def _noise(model: Model) -> np.ndarray:
+    """Of several contrasts, so that the check needs none of the user's images."""
+    size = model.card.resolution
+    noise = np.random.default_rng(0).uniform(-1, 1, (4, size, size, 3)).astype(np.float32)
+    return _inputs(model, 128 + noise * np.float32([8, 32, 64, 127]).reshape(-1, 1, 1, 1))
+
+
+def _training_images(run: Run, model: Model) -> np.ndarray:
+    config: Any = run.settings.data
+    if not has_images(run):
+        raise UserError("int8 is calibrated on training images. Add data=folder data.root=FOLDER.")
+    images = at_most(make_splits(open_source(config), config).train, _CALIBRATION_IMAGES, seed=0)
+    # Shuffled, because LiteRT's calibration weighs the last images most.
+    order = np.random.default_rng(0).permutation(len(images))
+    return _inputs(model, Streamed(images, inference_view(model.card)).take(order)[0])
+
+
+@torch.no_grad()
+def _difference(model: Model, exported: _Exported, images: np.ndarray) -> tuple[float, float]:
+    """The largest one from PyTorch's outputs, and what rounding can explain."""
+    expected, actual = (network(torch.from_numpy(images)) for network in (model.network, exported))
+    largest = expected.abs().max().item()
+    return (actual - expected).abs().max().item(), _TOLERANCE * max(1.0, largest)
+
+
+def _accuracies(run: Run, model: Model, exported: _Exported) -> dict[str, Any]:
+    compute, figures = Compute(TrainerConfig("cpu")), {}
+    for prefix, network in (("float32_", deepcopy(model.network)), ("", exported)):
+        scores = accuracy(run, replace(model, network=network), compute)
+        figures |= {prefix + key: scores.get(key) for key in ("top1", "val_top1")}
+    return figures
+
+
+def _measure(target: Target, kind: Format, precision: str, path: Path) -> float | None:
+    """Only on the runtime that the target stands for, so that the figure means what others do."""
+    runtime, config = target.runtime, target.config
+    if not runtime or (config.runtime, config.precision) != (kind.name, precision):
+        return None
+    if config.name == "gpu":
+        return None
+    with cores.alone(), runtime.session():
+        return float(np.median([runtime.time(path, SECONDS) for _ in range(ROUNDS)]))
 
 
 def execute(run: Run) -> None:
     settings: Any = run.settings
     model = open_model(run, open_blueprint(run))
-    target, runtime, size = Target(settings.hardware), OnnxRuntime(), model.card.resolution
-    # Noise of several contrasts, so that the check needs none of the user's images.
-    noise = np.random.default_rng(0).uniform(-1, 1, (4, size, size, 3)).astype(np.float32)
-    pixels = 128 + noise * np.float32([8, 32, 64, 127]).reshape(-1, 1, 1, 1)
-    images = Normalizer(model.card, torch.device("cpu"))(torch.from_numpy(pixels)).contiguous()
-    with torch.no_grad():
-        expected = model.network(images).numpy()
-    path = run.folder / ONNX
+    target = Target(settings.hardware)
+    # The built-in phone profiles name no runtime, and their users may lack the extra.
+    was_timed = target.runtime or (target.profile and target.profile.device.runtime)
+    kind = FORMATS[settings.format or (target.config.runtime if was_timed else "onnx")]()
+    precision = settings.precision or (
+        "float32" if kind.name == "torch" else target.config.precision
+    )
+    content = kind.convert(model.network, model.architecture.input_shape, target.config.batch)
+    error, tolerance = _difference(model, _Exported(kind.load(content)), _noise(model))
+    if not error <= tolerance:
+        raise UserError(
+            f"The {kind.name} model differs from PyTorch by {error:.3g}; it is not kept."
+        )
+    path, figures = run.folder / kind.file, {"format": kind.name, "precision": precision}
+    rows = {
+        "Model": f"{shown(path)} ({precision})",
+        "Preprocessing": shown(run.folder / MODEL_CARD),
+    }
+    if precision == "int8":
+        images = _training_images(run, model)
+        content = kind.quantize(content, images)
+        exported = _Exported(kind.load(content))
+        error, _ = _difference(model, exported, images[:16])
+        figures |= _accuracies(run, model, exported)
+        rows["Accuracy in float32"] = accuracy_row(figures, "float32_")
+        rows["Accuracy in int8"] = accuracy_row(figures)
     with replacing(path) as aside:
-        runtime.convert(model.network, model.architecture.input_shape, aside)
-        error = float(np.abs(runtime.run(aside, images.numpy()) - expected).max())
-        if not error <= _TOLERANCE * max(1.0, np.abs(expected).max()):
-            raise UserError(f"The ONNX model differs from PyTorch by {error:.3g}; it is not kept.")
-    write_json(run.folder / MODEL_CARD, model.card.document())
-    rows = {"Model": shown(path), "Preprocessing": shown(run.folder / MODEL_CARD)}
+        aside.write_bytes(content)
+    write_json(run.folder / MODEL_CARD, model.card.document() | {"layout": kind.layout})
     rows["Check"] = f"largest difference from PyTorch {error:.1e}"
-    measured_ms = None
-    if isinstance(target.runtime, OnnxRuntime):
-        with cores.alone():
-            times = [target.runtime.time(path, SECONDS) for _ in range(ROUNDS)]
-        measured_ms = float(np.median(times))
+    if measured_ms := _measure(target, kind, precision, path):
         rows["Latency"] = f"{measured_ms:.3f} ms measured ({target.name})"
-    run.finish({"max_abs_error": error, "measured_ms": measured_ms, "hardware": target.name})
+    run.finish(
+        figures | {"max_abs_error": error, "measured_ms": measured_ms, "hardware": target.name}
+    )
     summarize("Export finished", rows)
+    if precision == "int8" and (lost := figures["float32_top1"] - figures["top1"]) > _USUAL_LOSS:
+        say(f"int8 costs this model {lost:.1f} points. Consider precision=float32.", "yellow")

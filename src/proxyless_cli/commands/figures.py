@@ -5,6 +5,7 @@ from typing import Any
 from proxyless_cli.architecture.network import Architecture
 from proxyless_cli.errors import UserError
 from proxyless_cli.latency.target import Target
+from proxyless_cli.runtimes.runtime import DisconnectedError
 from proxyless_cli.terminal import say
 
 
@@ -28,7 +29,10 @@ def network_figures(
         except UserError as error:
             say(f"No predicted latency. {error}", "yellow")
     if target.runtime and measured_ms is None:
-        (figures["measured_ms"],) = target.measure([architecture])
+        try:
+            (figures["measured_ms"],) = target.measure([architecture])
+        except DisconnectedError as error:
+            say(f"No measured latency. {error}", "yellow")
     return figures
 
 
@@ -45,7 +49,7 @@ def figure_rows(figures: dict[str, Any]) -> dict[str, str]:
     return rows
 
 
-def accuracy_row(figures: dict[str, Any]) -> str:
+def accuracy_row(figures: dict[str, Any], prefix: str = "") -> str:
     names = {"top1": "test", "val_top1": "validation"}
-    scored = (key for key in names if figures[key] is not None)
-    return ", ".join(f"{figures[key]:.2f}% on {names[key]} images" for key in scored)
+    scored = (key for key in names if figures[prefix + key] is not None)
+    return ", ".join(f"{figures[prefix + key]:.2f}% on {names[key]} images" for key in scored)

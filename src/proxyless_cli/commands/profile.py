@@ -7,6 +7,7 @@ from typing import Any
 
 from proxyless_cli.architecture.backbones import describe_backbone
 from proxyless_cli.commands.run import Run, shown
+from proxyless_cli.commands.stored_settings import get
 from proxyless_cli.config import PretrainedSpaceConfig
 from proxyless_cli.data.dataset import open_dataset
 from proxyless_cli.errors import UserError
@@ -22,6 +23,7 @@ _ERRORS = {
     "heldout_rmse_pct": "RMSE on held-out networks",
     "macs_rmse_pct": "The same for MACs alone",
     "repeat_rmse_pct": "Between repeated timings",
+    "drift_pct": "Worst slowing of the reference block",
     "heldout_block_error_pct": "Mean error on held-out blocks",
 }
 
@@ -38,11 +40,15 @@ def _fit_tables(pattern: str, credit: str | None) -> Profile:
 
 def _measure(run: Run) -> Profile:
     settings: Any = run.settings
-    target = Target(settings.device)
-    if settings.device.profile or target.runtime is None:
+    device = settings.device
+    if device.profile or device.name in ("flops", "none"):
+        raise UserError("`proxyless profile` measures a device, and takes no device.profile.")
+    if device.name == "mobile" and not device.benchmark:
         raise UserError(
-            "`proxyless profile` measures device=cpu or gpu, and takes no device.profile."
+            "device=mobile needs device.benchmark=FILE, LiteRT's benchmark_model for Android: "
+            "see ai.google.dev/edge/litert/models/measurement."
         )
+    target = Target(device)
     if isinstance(config := settings.space, PretrainedSpaceConfig):
         if config.backbone is None:
             raise UserError("Profiling space=pretrained needs space.backbone, or another space=.")
@@ -64,4 +70,5 @@ def execute(run: Run) -> None:
     run.finish({"heldout_rmse_pct": None} | profile.errors | {"hardware": str(profile.device)})
     errors = {_ERRORS[key]: f"{v:.2f}%" for key, v in profile.errors.items() if v is not None}
     rows = {"Device": str(profile.device), **errors, "File": shown(path)}
-    summarize("Profile finished", rows, run.hint("search", **{"hardware.profile": path}))
+    kind = {} if table else {"hardware": get(run.settings, "device.name")}
+    summarize("Profile finished", rows, run.hint("search", **kind, **{"hardware.profile": path}))

@@ -15,7 +15,7 @@ from proxyless_cli.data.dataset import Dataset, open_dataset
 from proxyless_cli.errors import UserError
 from proxyless_cli.latency.target import Target
 from proxyless_cli.ops.initialization import initialize
-from proxyless_cli.run_files import ARCHITECTURE, WEIGHTS
+from proxyless_cli.run_files import ARCHITECTURE, PROFILE, WEIGHTS
 from proxyless_cli.terminal import say, summarize
 from proxyless_cli.training.compute import Compute
 from proxyless_cli.training.loop import Loop, Phase
@@ -66,6 +66,8 @@ def execute(run: Run) -> None:
     teacher = open_teacher(run, dataset.card, compute)
     loaders = dataset.load(compute.device, cutout=True)
     architecture.save(run.folder / ARCHITECTURE)
+    if profile := target.profile_covering(architecture):
+        profile.save(run.folder / PROFILE)
     run.save_settings()
 
     task = Retraining(network, loaders, settings.optimizer, compute, teacher)

@@ -11,8 +11,9 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from proxyless_cli import run_files
-from proxyless_cli.commands.stored_settings import inherit, save_settings
-from proxyless_cli.config import Settings
+from proxyless_cli.commands.catalog import keys_of
+from proxyless_cli.commands.stored_settings import ONLY_TYPED, get, inherit, save_settings
+from proxyless_cli.config import HardwareConfig, Settings
 from proxyless_cli.errors import UserError
 from proxyless_cli.storage import stamp, write_json
 from proxyless_cli.terminal import log
@@ -52,8 +53,10 @@ class Run:
 
     def hint(self, command: str, **values: Path | str) -> str:
         """A command line to paste into a shell."""
-        if self.settings.plugin:
-            values["plugin"] = Path(self.settings.plugin)
+        untyped = Settings(hardware=HardwareConfig("none"))
+        for key in filter(keys_of(command).__contains__, ONLY_TYPED):
+            if get(self.settings, key) not in (None, get(untyped, key)):
+                values[key] = get(self.settings, key)
         texts = {key: shown(v) if isinstance(v, Path) else v for key, v in values.items()}
         return shlex.join(["proxyless", command, *(f"{key}={text}" for key, text in texts.items())])
 

@@ -16,19 +16,22 @@ from proxyless_cli.commands.catalog import (
     all_keys,
     schemas_of,
 )
-from proxyless_cli.config import Settings
+from proxyless_cli.config import HardwareConfig, Settings
 from proxyless_cli.errors import UserError
-from proxyless_cli.run_files import CHECKPOINT, CONFIG
+from proxyless_cli.run_files import CHECKPOINT, CONFIG, PROFILE
 from proxyless_cli.storage import blaming, read_yaml, stamp, unstamp, write_text
 
 VERSION = 1
 _DEFAULT_OPTIONS = {"data": "digits", "hardware": "cpu", "optimizer": "sgd"}
 # Whatever opens these decides whether they are paths.
-_MAYBE_NAMES = ("arch", "hardware.profile", "device.profile", "table", "credit")
+_MAYBE_NAMES = ("arch", "hardware.profile", "device.profile", "table")
+# These run code or reach other machines, so they count only when typed, never from a stored file.
+ONLY_TYPED = ("plugin", "hardware.host", "hardware.python", "hardware.benchmark", "hardware.serial")
 # These change where a run computes or what it logs, not what it is.
 FREE_ON_RESUME = (
     "resume",
-    "plugin",
+    *ONLY_TYPED,
+    "hardware.timeout_seconds",
     "trainer.accelerator",
     "trainer.checkpoint_seconds",
     "trainer.tensorboard",
@@ -70,7 +73,10 @@ def load_settings(folder: Path) -> tuple[str, Settings]:
     with blaming(path):
         groups = {key: _group(key, stored.pop(key)) for key in GROUPS if stored.get(key)}
         plain = TypeAdapter(Settings).validate_python(stored)
-    return stored.get("command", ""), replace(plain, **groups)
+    settings, untyped = replace(plain, **groups), Settings(hardware=HardwareConfig("none"))
+    for key in (key for key in ONLY_TYPED if get(settings, key)):
+        put(settings, key, get(untyped, key))
+    return stored.get("command", ""), settings
 
 
 def _option(group: str, name: str) -> Any:
@@ -99,9 +105,17 @@ def _replace_default(settings: Settings, told: set[str], group: str, values: Any
             put(settings, key, value)
 
 
+def _price_as_before(stored: Settings, folder: Path) -> None:
+    """The run's copy of its profile stands in for a device or a file that may be gone."""
+    hardware, kept = stored.hardware, folder.absolute() / PROFILE
+    if hardware and kept.is_file() and (hardware.profile or hardware.name != "cpu"):
+        hardware.profile = str(kept)
+
+
 def inherit(settings: Settings, told: set[str], folder: Path) -> None:
     """Take the data and hardware of the run in `folder`, except where told otherwise."""
     _, stored = load_settings(folder)
+    _price_as_before(stored, folder)
     for group in ("data", "hardware"):
         _replace_default(settings, told, group, get(stored, group))
 
@@ -124,8 +138,8 @@ def resumed_settings(command: str, settings: Settings, typed: set[str]) -> Setti
         raise UserError(f"{folder} has no checkpoint to resume. Type its command again.")
     if stored_command != command:
         raise UserError(f"{folder} is a run of `proxyless {stored_command}`, not of {command}.")
-    # A plugin is code, so it runs only when typed, never because a file names it.
-    stored.out, stored.plugin = settings.resume, None
+    stored.out = settings.resume
+    _price_as_before(stored, folder)
     changed = []
     for key in sorted(key for key in typed if not key.startswith("hydra")):
         compared = f"{key}.name" if key in GROUPS and get(stored, f"{key}.name") else key

@@ -9,7 +9,7 @@ from proxyless_cli.data.dataset import Dataset
 
 
 def training_inputs(run: Run, dataset: Dataset) -> dict[str, Any]:
-    ignored = {"out", "arch", "data.root", *GROUPS, *FREE_ON_RESUME}
+    ignored = {"out", "arch", "data.root", "hardware.profile", *GROUPS, *FREE_ON_RESUME}
     settings = {key: get(run.settings, key) for key in keys_of(run.command) if key not in ignored}
     return settings | {
         "the classes": list(dataset.card.classes),

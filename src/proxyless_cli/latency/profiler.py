@@ -8,12 +8,13 @@ import numpy as np
 from scipy.optimize import least_squares
 
 from proxyless_cli.architecture.network import Architecture
-from proxyless_cli.config import HardwareConfig
 from proxyless_cli.latency.profile import Check, Entry, Profile
 from proxyless_cli.latency.regression import Regression
 from proxyless_cli.ops.base import Block
-from proxyless_cli.runtimes.runtime import Runtime, time_interleaved
+from proxyless_cli.runtimes.runtime import Runtime
+from proxyless_cli.runtimes.timing import Timing
 from proxyless_cli.spaces.space import SearchSpace, draw
+from proxyless_cli.storage import cache_folder, fingerprint
 
 _BLOCK_SECONDS = 0.006
 _NETWORK_SECONDS = 0.03
@@ -69,13 +70,17 @@ def _calibrate(terms: np.ndarray, uses: np.ndarray, ms: np.ndarray) -> tuple[dic
 
 
 def _time(
-    runtime: Runtime, blocks: list[Block], networks: list[Architecture], rounds: int
-) -> tuple[np.ndarray, np.ndarray]:
+    runtime: Runtime, blocks: list[Block], networks: list[Architecture]
+) -> tuple[np.ndarray, np.ndarray, float | None]:
+    """Each one's milliseconds in each round, and the device's drift."""
+    rounds = runtime.config.rounds
     subjects = [(partial(op.build, shape), shape) for op, shape in blocks]
     subjects += [(network.build, network.input_shape) for network in networks]  # type: ignore[misc]
     seconds = [_BLOCK_SECONDS] * len(blocks) + [_NETWORK_SECONDS] * len(networks)
-    times = time_interleaved(runtime, subjects, rounds, seconds)
-    return times[: len(blocks)], times[len(blocks) :]
+    timing = Timing(runtime, subjects, rounds, seconds)
+    job = fingerprint(runtime.device, blocks, networks, rounds)
+    times = timing.run(journal=cache_folder("profiles") / f"{job}.npy")
+    return times[: len(blocks)], times[len(blocks) :], timing.drift_pct
 
 
 def sample_networks(space: SearchSpace, count: int, seed: int) -> list[Architecture]:
@@ -91,9 +96,9 @@ def _rmse_pct(predicted: np.ndarray, measured: np.ndarray) -> float:
     return 100 * float(np.sqrt(np.mean((predicted / measured - 1) ** 2)))
 
 
-def measure_profile(space: SearchSpace, runtime: Runtime, config: HardwareConfig) -> Profile:
-    blocks, networks = space.blocks, sample_networks(space, config.networks, seed=0)
-    block_times, network_times = _time(runtime, blocks, networks, config.rounds)
+def measure_profile(space: SearchSpace, runtime: Runtime) -> Profile:
+    blocks, networks = space.blocks, sample_networks(space, runtime.config.networks, seed=0)
+    block_times, network_times, drift_pct = _time(runtime, blocks, networks)
     measured = np.median(network_times, axis=1)
     fitted = len(networks) * 3 // 5
     counts = (Counter(network.blocks) for network in networks[:fitted])
@@ -110,6 +115,7 @@ def measure_profile(space: SearchSpace, runtime: Runtime, config: HardwareConfig
         "heldout_rmse_pct": _rmse_pct(predicted, measured[fitted:]),
         "macs_rmse_pct": _rmse_pct(by_macs[fitted:], measured[fitted:]),
         "repeat_rmse_pct": _repeat_rmse_pct(network_times),
+        "drift_pct": drift_pct,
     }
     checks = tuple(map(Check, predicted.tolist(), measured[fitted:].tolist()))
     return replace(profile, checks=checks, errors=errors)
@@ -122,10 +128,8 @@ def _repeat_rmse_pct(times: np.ndarray) -> float | None:
     return _rmse_pct(np.median(times[:, ::2], axis=1), np.median(times[:, 1::2], axis=1))
 
 
-def extend_profile(
-    profile: Profile, blocks: list[Block], runtime: Runtime, config: HardwareConfig
-) -> Profile:
+def extend_profile(profile: Profile, blocks: list[Block], runtime: Runtime) -> Profile:
     """Add a few blocks, such as a classifier for other classes, under the same calibration."""
-    times, _ = _time(runtime, blocks, [], config.rounds)
+    times, *_ = _time(runtime, blocks, [])
     added = _entries(blocks, times, profile.calibration)
     return replace(profile, entries=(*profile.entries, *added))

@@ -1,6 +1,7 @@
 """The hardware that a run aims at: where its prices come from, and whether it can be measured."""
 
 from collections.abc import Sequence
+from copy import copy
 from pathlib import Path
 
 import numpy as np
@@ -15,14 +16,23 @@ from proxyless_cli.latency.profiler import extend_profile, measure_profile
 from proxyless_cli.latency.tables import profile_from_tables
 from proxyless_cli.ops.base import Block
 from proxyless_cli.run_files import PROFILE
+from proxyless_cli.runtimes.board import Board
 from proxyless_cli.runtimes.cuda import Cuda
-from proxyless_cli.runtimes.onnx_runtime import OnnxRuntime
-from proxyless_cli.runtimes.runtime import Runtime, time_interleaved
+from proxyless_cli.runtimes.formats import FORMATS
+from proxyless_cli.runtimes.phone import Phone
+from proxyless_cli.runtimes.runtime import Device, Local, Runtime
+from proxyless_cli.runtimes.timing import Timing
 from proxyless_cli.spaces.space import SearchSpace
 from proxyless_cli.storage import cache_folder, fingerprint
 from proxyless_cli.terminal import say
 
 BUILT_IN = {path.stem: path for path in Path(__file__).with_name("profiles").glob("*.json")}
+
+_USUAL_PHONE = "pixel1"
+_HOW_TO_REACH = {
+    "gpu": "PyTorch finds no CUDA device to measure here. Run this on a machine that has one",
+    "board": "Name the board to measure with the host key, such as pi@raspberrypi.local",
+}
 
 # A cached profile serves a space or network if it lacks at most this share of its blocks.
 _MOST_LACKING = 0.15
@@ -31,7 +41,8 @@ ROUNDS, SECONDS = 9, 0.08
 
 
 def _open_profile(config: HardwareConfig) -> Profile | None:
-    if not (name := config.profile):
+    estimated = config.name == "mobile" and not config.benchmark
+    if not (name := config.profile or (estimated and _USUAL_PHONE)):
         return None
     if name in BUILT_IN:
         return load_profile(BUILT_IN[name])
@@ -46,29 +57,59 @@ def _open_profile(config: HardwareConfig) -> Profile | None:
     return profile_from_tables([path]) if is_table else load_profile(path)
 
 
-def _local_runtime(name: str, threads: int | None, batch: int | None) -> Runtime | None:
-    if name == "gpu" and torch.cuda.is_available():
-        return Cuda(batch or 1)
-    return OnnxRuntime(threads or 1, batch or 1) if name == "cpu" else None
+def _as_profiled(config: HardwareConfig, device: Device) -> HardwareConfig:
+    """The settings under which a profile was made, if this kind of hardware can have them."""
+    runtimes = {kind.runtime: name for name, kind in FORMATS.items()}
+    if device.runtime not in runtimes:
+        return config
+    made = {key: getattr(device, key) for key in ("threads", "batch", "precision")}
+    config = copy(config)
+    vars(config).update({key: value for key, value in made.items() if value})
+    config.runtime, config.cores = runtimes[device.runtime], list(device.cores)
+    return config
+
+
+def _reach(config: HardwareConfig) -> Runtime | None:
+    if config.name == "gpu":
+        return Cuda(config) if torch.cuda.is_available() else None
+    if config.runtime == "torch":
+        return None
+    if config.name == "cpu":
+        return Local(config)
+    return Board(config) if config.host else Phone(config) if config.benchmark else None
 
 
 class Target:
     """`runtime` is None when the hardware is out of reach; `profile`, until there is one."""
 
     def __init__(self, config: HardwareConfig) -> None:
-        self.config, self.profile = config, _open_profile(config)
-        made_for = self.profile.device if self.profile else config
-        self.runtime = _local_runtime(config.name, made_for.threads, made_for.batch)
-        if self.profile and self.runtime and self.runtime.device != self.profile.device:
-            self.runtime = None
-        has_latency = config.name not in ("flops", "none")
-        if self.profile and not has_latency:
+        self.profile = _open_profile(config)
+        self._given = self.profile is not None
+        if self.profile and config.name in ("flops", "none"):
             raise UserError(f"hardware={config.name} takes no profile. Use hardware=cpu or mobile.")
-        if has_latency and not (self.profile or self.runtime):
-            raise UserError(
-                f"There is no {config.name} to measure here. Give a profile made elsewhere as "
-                "hardware.profile=FILE, or choose other hardware."
-            )
+        if self.profile and config.precision == "int8" != self.profile.device.precision:
+            raise UserError(f"The profile of {self.profile.device} was not made in int8.")
+        self.config = _as_profiled(config, self.profile.device) if self.profile else config
+        self.runtime = self._reach()
+
+    def _reach(self) -> Runtime | None:
+        config = self.config
+        if self.profile is None:
+            runtime = _reach(config)
+            if runtime is None and config.name in _HOW_TO_REACH:
+                raise UserError(
+                    f"{_HOW_TO_REACH[config.name]}, or use a profile made elsewhere: "
+                    f"hardware={config.name} hardware.profile=FILE."
+                )
+            return runtime
+        if config.name == "cpu" and not FORMATS[config.runtime].is_installed():
+            return None
+        runtime = _reach(config)
+        if runtime and runtime.device != self.profile.device:
+            if config.host or config.benchmark:
+                say(f"Measuring nothing: the profile was not made on {runtime.device}.", "yellow")
+            return None
+        return runtime
 
     @property
     def name(self) -> str:
@@ -97,7 +138,7 @@ class Target:
 
     def profile_for(self, space: SearchSpace, afresh: bool = False) -> Profile | None:
         """A profile that prices the space, measuring whatever the cache lacks."""
-        if self.config.profile or self.runtime is None:
+        if self._given or self.runtime is None:
             return self.profile
         blocks = space.blocks
         path = self._cache() / f"{fingerprint(blocks)}.json"
@@ -105,10 +146,10 @@ class Target:
             cached = None if afresh else self._nearest_cached(blocks)
             if cached is None:
                 say(f"Profiling {len(blocks)} blocks on {self.name}.")
-                self.profile = measure_profile(space, self.runtime, self.config)
+                self.profile = measure_profile(space, self.runtime)
             elif lacking := cached.lacking(blocks):
                 say(f"Profiling the {len(lacking)} blocks that the cached profile lacks.")
-                self.profile = extend_profile(cached, lacking, self.runtime, self.config)
+                self.profile = extend_profile(cached, lacking, self.runtime)
             else:
                 say(f"Using the cached profile of {self.name}.")
                 self.profile = cached
@@ -127,5 +168,5 @@ class Target:
     ) -> list[float]:
         assert self.runtime is not None
         subjects = [(network.build, network.input_shape) for network in architectures]
-        times = time_interleaved(self.runtime, subjects, rounds, [seconds] * len(subjects))
+        times = Timing(self.runtime, subjects, rounds, [seconds] * len(subjects)).run()
         return np.median(times, axis=1).tolist()

@@ -1,6 +1,7 @@
-"""PyTorch on this machine's CUDA device."""
+"""PyTorch on this machine's CUDA device, in CUDA graphs."""
 
 import copy
+import platform
 import statistics
 import time
 from pathlib import Path
@@ -8,26 +9,20 @@ from pathlib import Path
 import torch
 from torch import nn
 
+from proxyless_cli.config import HardwareConfig
 from proxyless_cli.ops.base import Shape
-from proxyless_cli.runtimes.runtime import Device, machine_id
+from proxyless_cli.runtimes.runtime import Runtime
 
 # Calls in one CUDA graph. Timed one by one, small blocks would show only the cost of launching.
 _REPEATS = 10
 
 
-class Cuda:
-    def __init__(self, batch: int) -> None:
-        self._batch = batch
+class Cuda(Runtime):
+    def __init__(self, config: HardwareConfig) -> None:
+        super().__init__(config)
         self._modules: dict[Path, tuple[nn.Module, Shape]] = {}
-        self.device = Device(
-            name=torch.cuda.get_device_name(),
-            machine=machine_id(),
-            runtime="PyTorch CUDA graphs",
-            runtime_version=f"{torch.__version__}, cuDNN {torch.backends.cudnn.version()}",
-            threads=1,
-            batch=batch,
-            precision="float32",
-        )
+        version = f"{torch.__version__}, cuDNN {torch.backends.cudnn.version()}"
+        self.device = self._device(torch.cuda.get_device_name(), platform.node(), version)
 
     def convert(self, module: nn.Module, shape: Shape, path: Path) -> None:
         """Nothing is written: the module itself is what runs."""
@@ -40,7 +35,7 @@ class Cuda:
     def time(self, path: Path, seconds: float) -> float:
         kept, shape = self._modules[path]
         module = copy.deepcopy(kept).to("cuda", memory_format=torch.channels_last)
-        images = torch.randn(self._batch, *shape, device="cuda")
+        images = torch.randn(self.config.batch, *shape, device="cuda")
         images = images.contiguous(memory_format=torch.channels_last)
         # Lazy set-up must happen before the capture, and off the default stream.
         torch.cuda.synchronize()

@@ -1,4 +1,4 @@
-"""PyTorch modules to ONNX. Export and profiling both come here, so what was timed is what ships.
+"""PyTorch modules to ONNX.
 
 A profile converts a few hundred models, and `torch.onnx.export` takes about a second for each.
 The layers of the built-in operations are therefore translated directly from a `torch.fx` trace.
@@ -27,6 +27,8 @@ _OPSET = 18
 _SIMPLE_LAYERS: dict[type, tuple[str, dict[str, Any]]] = {
     nn.ReLU: ("Relu", {}),
     nn.Hardswish: ("HardSwish", {}),
+    nn.Sigmoid: ("Sigmoid", {}),
+    nn.Tanh: ("Tanh", {}),
     nn.Hardsigmoid: ("HardSigmoid", {"alpha": 1 / 6, "beta": 0.5}),
 }
 
@@ -66,6 +68,8 @@ class _Translator(fx.Interpreter):
             return x
         if kind in _SIMPLE_LAYERS:
             return self._emit(_SIMPLE_LAYERS[kind][0], x, **_SIMPLE_LAYERS[kind][1])
+        if kind is nn.SiLU:
+            return self._emit("Mul", x, self._emit("Sigmoid", x))
         if kind is nn.ReLU6:
             return self._emit("Clip", x, np.float32(0), np.float32(6))
         if kind is nn.BatchNorm2d and layer.affine and layer.track_running_stats:
@@ -169,7 +173,6 @@ def _export(module: nn.Module, shape: Shape) -> onnx.ModelProto:
 
 
 def to_onnx(module: nn.Module, shape: Shape) -> onnx.ModelProto:
-    """`module` is on the CPU, in eval mode, and does not use the training kernels."""
     with contextlib.suppress(_NoTranslationError):
         return _translate(module, shape)
     # A plugin's operation may use any layer.

@@ -1,22 +1,20 @@
-"""What profiling needs from a runtime, and the timing that is the same for all of them."""
+"""What timing needs from a runtime, however it is reached."""
 
-import os
-import platform
-import socket
-import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import Any
 
-import numpy as np
 import torch
 from torch import nn
 
-from proxyless_cli import cores
+from proxyless_cli.config import HardwareConfig
+from proxyless_cli.errors import UserError
 from proxyless_cli.ops.base import Shape
+from proxyless_cli.runtimes import timer
+from proxyless_cli.runtimes.formats import FORMATS
 from proxyless_cli.storage import fingerprint
-from proxyless_cli.terminal import progress
 
 
 @dataclass(frozen=True)
@@ -30,49 +28,68 @@ class Device:
     threads: int | None = None
     batch: int | None = None
     precision: str | None = None
+    cores: tuple[int, ...] = ()
 
     def __str__(self) -> str:
         if self.runtime is None:
             return self.name
-        return f"{self.name}, {self.runtime}, threads {self.threads}, batch {self.batch}"
+        parts = [self.name, self.runtime, f"threads {self.threads}", f"batch {self.batch}"]
+        parts += [f"cores {' '.join(map(str, self.cores))}"] * bool(self.cores)
+        return ", ".join(parts + ["int8"] * (self.precision == "int8"))
 
 
-def machine_id() -> str:
-    """Hashed, because profiles get shared."""
-    return fingerprint(socket.gethostname(), platform.system(), os.cpu_count())
+class DisconnectedError(UserError):
+    """The device stopped answering. A new session may reach it again."""
 
 
-class Runtime(Protocol):
+class Runtime:
+    """Subclasses give `device` and `time`, and `session` if they need a connection."""
+
     device: Device
 
-    def convert(self, module: nn.Module, shape: Shape, path: Path) -> None: ...
+    def __init__(self, config: HardwareConfig) -> None:
+        self.config, self.format = config, FORMATS[config.runtime]()
+
+    def _device(self, name: str, identity: Any, version: str) -> Device:
+        config = self.config
+        # The identity is hashed, because profiles get shared.
+        known = name, fingerprint(identity), self.format.runtime, version
+        return Device(*known, config.threads, config.batch, config.precision, tuple(config.cores))
+
+    def convert(self, module: nn.Module, shape: Shape, path: Path) -> None:
+        """`module` has random weights, which do not change its speed."""
+        if self.config.precision == "float32":
+            path.write_bytes(self.format.convert(module, shape, self.config.batch))
+            return
+        # Signals that fade give extreme scales, for which runtimes fall back to slow kernels.
+        images = torch.randn(2, *shape)
+        for norm in module.modules():
+            if isinstance(norm, nn.BatchNorm2d):
+                norm.train().momentum = 1.0
+        with torch.no_grad():
+            module(images)
+        model = self.format.convert(module.eval(), shape, self.config.batch)
+        path.write_bytes(self.format.quantize(model, images.numpy()))
+
+    @contextmanager
+    def session(self) -> Iterator[None]:
+        """`time` works inside one. Whatever it left on the device is removed at the end."""
+        yield
 
     def time(self, path: Path, seconds: float) -> float:
         """Load the model afresh, and give its warm median in ms over about this long."""
+        raise NotImplementedError
 
 
-# Builds a module, and gives its input shape.
-Subject = tuple[Callable[[], nn.Module], Shape]
+class Local(Runtime):
+    """This machine's CPU."""
 
+    def __init__(self, config: HardwareConfig) -> None:
+        super().__init__(config)
+        about = timer.describe_machine(config.runtime)
+        about["name"] += f" ({torch.backends.cpu.get_cpu_capability()})"
+        self.device = self._device(**about)
 
-def time_interleaved(
-    runtime: Runtime, subjects: Sequence[Subject], rounds: int, seconds: Sequence[float]
-) -> np.ndarray:
-    """Milliseconds, subjects by rounds. Taking turns spreads a slow spell over all subjects."""
-    times = np.empty((len(subjects), rounds))
-    with (
-        tempfile.TemporaryDirectory(prefix="proxyless-") as folder,
-        progress("Timing", len(subjects) * (rounds + 1)) as advance,
-    ):
-        paths = [Path(folder, str(index)) for index in range(len(subjects))]
-        with torch.random.fork_rng(devices=[]):
-            for (build, shape), path in zip(subjects, paths, strict=True):
-                runtime.convert(build().eval(), shape, path)
-                cores.offer()
-                advance()
-        with cores.alone():
-            for turn in range(rounds):
-                for index in np.random.default_rng(turn).permutation(len(subjects)):
-                    times[index, turn] = runtime.time(paths[index], seconds[index])
-                    advance()
-    return times
+    def time(self, path: Path, seconds: float) -> float:
+        config, model = self.config, path.read_bytes()
+        return timer.warm_median_ms(config.runtime, model, config.threads, config.batch, seconds)

@@ -1,0 +1,3 @@
+# proxyless profile device=board device.host=pi@raspberrypi.local
+defaults:
+  - /hardware/board@_here_

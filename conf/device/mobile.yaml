@@ -1,0 +1,3 @@
+# proxyless profile device=mobile device.benchmark=benchmark_model
+defaults:
+  - /hardware/mobile@_here_
