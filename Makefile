@@ -37,8 +37,10 @@ bench-gpu: $(INSTALLED)
 	$(BIN)/python -m benchmarks --repeats 1 gpu
 	$(BIN)/proxyless profile device=gpu space=proxyless
 
+SUITES ?= flowers cifar10 fashion_mnist
+
 bench-quality: $(INSTALLED)
-	$(BIN)/python -m benchmarks.quality flowers --data "$(DATA)"
+	for suite in $(SUITES); do $(BIN)/python -m benchmarks.quality $$suite --data "$(DATA)" || exit; done
 
 # Refits the built-in phone profiles. TABLES is a folder with the authors' YAML tables.
 PROFILES := src/proxyless_cli/latency/profiles

@@ -93,3 +93,23 @@ def randomized(network):
             for tensor in (module.bias, module.running_mean):
                 tensor.normal_(0, 0.2)
     return network
+
+
+def signalling_plugin(name, step, rank=0):
+    """The override for a plugin that signals its own process before a weight step, once."""
+    Path("signalling.py").write_text(
+        f"""
+import itertools, os, signal
+from proxyless_cli.training.learner import Learner
+
+def step(self, *arguments, original=Learner.step, calls=itertools.count()):
+    if next(calls) == {step} and os.environ.get("RANK", "0") == "{rank}":
+        if not os.path.exists({str(Path("signalled").absolute())!r}):
+            open({str(Path("signalled").absolute())!r}, "w").close()
+            os.kill(os.getpid(), signal.{name})
+    return original(self, *arguments)
+
+Learner.step = step
+"""
+    )
+    return "plugin=signalling.py"

@@ -3,7 +3,7 @@ import sys
 import pytest
 from helpers import QUICK_PROFILE, TINY, write_images
 
-from benchmarks import quality, steps
+from benchmarks import quality, quality_runs, steps
 
 
 def test_fronts_are_read_in_log_latency():
@@ -15,9 +15,11 @@ def test_fronts_are_read_in_log_latency():
 def test_the_quality_benchmark_runs_and_resumes(tmp_path, monkeypatch, capsys):
     write_images(tmp_path / "tiny")
     rival = {"rival": ["arch=mobilenet_v2", "width=0.1", "data.resolution=8"]}
-    suite = quality.Suite(rival, [9.0], [*TINY, *QUICK_PROFILE], ["epochs=1"], ["rival"])
+    suite = quality_runs.Suite(
+        ["data=folder"], rival, [9.0], [*TINY, *QUICK_PROFILE], ["epochs=1"], ["rival"], 1
+    )
     monkeypatch.setitem(quality.SUITES, "tiny", suite)
-    monkeypatch.setattr(sys, "argv", ["quality", "tiny", "--data", ".", "--seeds", "1"])
+    monkeypatch.setattr(sys, "argv", ["quality", "tiny", "--data", "."])
     for retrainings in (3, 0):
         quality.main()
         printed = capsys.readouterr()

@@ -1,3 +1,4 @@
+import os
 import shutil
 import unicodedata
 from concurrent.futures import ThreadPoolExecutor
@@ -132,6 +133,18 @@ def test_the_cache_follows_the_files_and_keeps_one_copy(tmp_path, empty_cache, m
     assert len(list(empty_cache.glob("images/*.u8"))) == 1
     monkeypatch.delattr(Images, "decode")
     assert np.array_equal(open_pixels(images, view).take(np.arange(1, 3))[0], first[1:])
+
+
+def test_caches_unused_for_a_month_make_way(tmp_path, empty_cache):
+    images = dataset(write_images(tmp_path / "d")).splits.train
+    for size in (4, 5):
+        open_pixels(images, View(size, 1.0))
+    for path in empty_cache.glob("images/*.u8"):
+        os.utime(path, (0, 0))
+    for size in (5, 6):
+        open_pixels(images, View(size, 1.0))
+    sizes = {path.stat().st_size // len(images) for path in empty_cache.glob("images/*.u8")}
+    assert sizes == {3 * size**2 + 4 for size in (5, 6)}
 
 
 def test_a_full_disk_streams_the_same_pixels(tmp_path, empty_cache, monkeypatch):

@@ -1,15 +1,17 @@
 import numpy as np
 import pytest
 from helpers import QUICK_PROFILE, SHORT, TINY, TINY_DATA, TINY_TREE, read, run, tiny_space
+from hypothesis import given
+from hypothesis import strategies as st
 
 from proxyless_cli.architecture.published import published_network
 from proxyless_cli.config import HardwareConfig
 from proxyless_cli.latency import profiler
-from proxyless_cli.latency.profile import load_profile
+from proxyless_cli.latency.profile import Entry, Profile, load_profile
 from proxyless_cli.latency.regression import Regression
 from proxyless_cli.latency.tables import profile_from_tables
 from proxyless_cli.latency.target import BUILT_IN, Target
-from proxyless_cli.runtimes.runtime import Local
+from proxyless_cli.runtimes.runtime import Device, Local
 from proxyless_cli.spaces.space import SearchSpace
 
 QUICK = HardwareConfig("cpu", rounds=1, networks=10)
@@ -53,6 +55,23 @@ def test_calibration_recovers_what_blocks_cost_inside_a_network(simulated, tmp_p
         )
     profile.save(tmp_path / "profile.json")
     assert load_profile(tmp_path / "profile.json") == profile
+
+
+COSTS = st.floats(0, 1e9)
+
+
+@given(
+    resolution=st.integers(4, 37),
+    device=st.builds(Device, st.text(), threads=st.integers(1, 64), cores=st.tuples(st.integers())),
+    costs=st.lists(st.tuples(COSTS, st.none() | COSTS), min_size=1),
+    regression=st.dictionaries(st.text(), COSTS),
+)
+def test_a_profile_survives_its_file(resolution, device, costs, regression, tmp_path_factory):
+    blocks = zip(tiny_space(resolution).blocks, costs, strict=False)
+    entries = tuple(Entry(*block, *figures) for block, figures in blocks)
+    profile = Profile(device, regression, costs[0][0], entries)
+    profile.save(path := tmp_path_factory.mktemp("profile") / "profile.json")
+    assert load_profile(path) == profile
 
 
 def test_the_cache_is_reused_extended_and_kept_apart_by_settings(simulated, empty_cache):

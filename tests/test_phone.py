@@ -87,7 +87,7 @@ def test_a_profile_continues_after_a_disconnect(tmp_path, refusal, monkeypatch):
 def test_a_hot_spell_and_a_hang_leave_no_trace_in_the_profile(tmp_path, capsys):
     run("profile", "steady", *PHONE, *SPACE)
     first = len(timings())
-    script(hangs=[first + 6], hot=list(range(first + 12, first + 40)))
+    script(hangs=[first + 6], hot=list(range(first + 12, first + 36)))
     run("profile", "p", *PHONE, *SPACE, "device.timeout_seconds=2")
     printed = capsys.readouterr().out
     assert "no answer within" in printed

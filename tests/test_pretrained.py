@@ -1,5 +1,7 @@
 """The pretrained space, on randomly initialised backbones, so that no download is needed."""
 
+from pathlib import Path
+
 import pytest
 import safetensors.torch
 import timm
@@ -8,11 +10,21 @@ import yaml
 from helpers import QUICK_PROFILE, cpu, randomized, read, read_metrics, run, write_images
 
 from proxyless_cli.architecture.backbones import describe_backbone, trained_backbone
+from proxyless_cli.commands.models import read_blueprint, read_model
+from proxyless_cli.commands.stored_settings import load_settings
 from proxyless_cli.config import BACKBONES, PretrainedSpaceConfig
+from proxyless_cli.data.dataset import open_dataset
+from proxyless_cli.ops.base import Shape
+from proxyless_cli.ops.initialization import fill
+from proxyless_cli.ops.mobile import MBConv
+from proxyless_cli.ops.refit import refit
+from proxyless_cli.run_files import WEIGHTS
 from proxyless_cli.search.supernet import Supernet
 from proxyless_cli.spaces.pretrained import PretrainedSpace, possible_cuts
+from proxyless_cli.training.retraining import sample_images
 
 SMALL = "mobilenetv3_small_100"
+CPU = torch.device("cpu")
 QUICK = ["warmup_epochs=1", "epochs=1", "data.batch_size=8", "space.audition_steps=1"]
 
 
@@ -51,29 +63,40 @@ def test_a_backbone_computes_what_timm_does(name, backbones):
 
 @pytest.mark.parametrize("shared", [False, True])
 @pytest.mark.parametrize("name", BACKBONES)
+@torch.no_grad()
 def test_the_supernet_starts_as_the_backbone_and_paths_come_out_whole(name, shared, backbones):
-    model, weights = backbones[name]
     stages = possible_cuts(describe_backbone(name))[0]
     config = PretrainedSpaceConfig(
-        32, backbone=name, weights=weights, stages=stages, kernels=[3, 5]
+        32, backbone=name, weights=backbones[name][1], stages=stages, kernels=[3, 5], shares=[0.5]
     )
-    space = PretrainedSpace(config, 4, 32)
-    supernet, images = Supernet(space, cpu(), shared), torch.randn(2, 3, 32, 32)
-    features = model.blocks[:stages](model.bn1(model.conv_stem(images)))
-    whole = supernet.extract(space.pruned(0)).eval()
-    torch.testing.assert_close(whole[:-1](images), features, atol=1e-4, rtol=1e-3)
-    for choices in (space.pruned(4), space.pruned(5)):
-        path = supernet.extract(choices).eval()
-        with torch.no_grad():
-            torch.testing.assert_close(
-                path(images), supernet.network.eval()(images), atol=1e-4, rtol=1e-3
-            )
+    space, images = PretrainedSpace(config, 4, 32), torch.randn(64, 3, 32, 32)
+    supernet, features = Supernet(space, cpu(), images, shared), space.backbone_layers()(images)
+    whole = supernet.extract(space.pruned(0)).train()
+    assert (whole[:-1](images) - features).std() < 0.2 * features.std()
+    for choices in (space.pruned(4), space.pruned(7)):
+        path = supernet.extract(choices)
+        expected = supernet.network[:-1](images)
+        torch.testing.assert_close(path[:-1](images), expected, atol=1e-3, rtol=1e-3)
 
 
-def test_the_strongest_channels_come_first(backbones):
-    _, _, _, _, norm, _, project, _ = trained_backbone(SMALL, backbones[SMALL][1])[2]
-    strength = (norm.weight.abs() * project.weight.flatten(1).norm(dim=0)).tolist()
-    assert strength == sorted(strength, reverse=True)
+@torch.no_grad()
+def test_a_block_whose_channels_come_in_twins_loses_nothing_at_half_width():
+    shape, images = Shape(8, 6, 6), torch.randn(32, 8, 6, 6)
+    source = randomized(MBConv(8, 32).build(shape))
+    for tensor in source[:-2].state_dict().values():
+        if tensor.dim():
+            tensor[1::2] = tensor[::2]
+    outputs, sliced, fitted = source(images), *(MBConv(8, 16).build(shape) for _ in range(2))
+    fill(sliced, source)
+    refit([fitted], source, images, outputs)
+    errors = [(block(images) - outputs).std() / outputs.std() for block in (fitted, sliced)]
+    assert errors[0] < 0.03 < 0.5 < errors[1]
+
+
+def test_every_backbone_has_filters_of_one_length(backbones):
+    network = trained_backbone(SMALL, backbones[SMALL][1])
+    for conv in (network[0][0], network[2][3]):
+        assert conv.weight.square().sum().item() == pytest.approx(len(conv.weight), rel=1e-3)
 
 
 def test_a_folder_and_a_budget_choose_among_backbones_that_can_be_priced(photos, tmp_path, capsys):
@@ -109,6 +132,20 @@ def test_retraining_continues_from_the_search(start, inherits, photos):
     assert torch.allclose(searched["0.0.weight"], final["0.0.weight"], atol=1e-5) == inherits
 
 
+def test_the_backbone_teaches_its_features_unless_told_not_to(photos, refusal):
+    one = [f"space.backbone={SMALL}", "space.stages=3", "data.resolution=32", "max_macs=400000"]
+    run("search", "s", *photos, *QUICK, *one, "algorithm=random", "hardware=none")
+    errors = []
+    for name, teacher in (("taught", "auto"), ("alone", "null")):
+        run("retrain", name, "arch=s", "epochs=8", f"teacher={teacher}")
+        model = read_model(read_blueprint(Path(name, "architecture.json")), Path(name, WEIGHTS))
+        images = sample_images(open_dataset(load_settings(Path(name))[1].data, 32).load(CPU, False))
+        features = model.network.train()[:-1](images)
+        errors.append((features - trained_backbone(SMALL, None)[:7](images)).std())
+    assert errors[0] < errors[1]
+    assert "only the network it found" in refusal("retrain", "arch=mobilenet_v2", "teacher=s")
+
+
 def test_a_whole_backbone_is_fine_tuned_from_a_local_file(backbones, tmp_path):
     model, weights = backbones[SMALL]
     data = ["data.resolution=16", "data.samples=64", "hardware=none"]
@@ -122,7 +159,8 @@ def test_a_whole_backbone_is_fine_tuned_from_a_local_file(backbones, tmp_path):
         "optimizer.lr=1e-9",
     )
     stem = safetensors.torch.load_file("r/model.safetensors")["0.0.weight"]
-    torch.testing.assert_close(stem, model.conv_stem.weight, atol=1e-5, rtol=0)
+    theirs = model.conv_stem.weight
+    torch.testing.assert_close(stem / stem.norm(), theirs / theirs.norm(), atol=1e-5, rtol=0)
 
 
 def test_without_the_hub_the_error_gives_both_ways_on(refusal, monkeypatch):

@@ -3,9 +3,11 @@ import sys
 import time
 
 import pytest
-from helpers import COMMAND, QUICK_PROFILE, TINY, read, read_metrics, run
+from helpers import COMMAND, QUICK_PROFILE, TINY, read, read_metrics, run, signalling_plugin
 
 from proxyless_cli import cores
+from proxyless_cli.cli import main
+from proxyless_cli.training.learner import Learner
 
 
 def test_a_sweep_warms_up_once_and_matches_separate_runs(tmp_path, capsys, refusal):
@@ -83,3 +85,28 @@ def test_other_runs_pause_while_one_times(tmp_path):
             wait_for_more_than(paused_at)
         finally:
             (tmp_path / "stop").touch()
+
+
+def test_a_sweep_typed_again_continues(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(Learner, "step", Learner.step)
+    arguments = ["search", "-m", "seed=0,1", *TINY, "hardware=mobile"]
+    assert main([*arguments, "out=whole"]) == 0
+    arguments += [signalling_plugin("SIGINT", 24 + 12), "out=sweep"]
+    assert main(arguments) == 130
+    capsys.readouterr()
+    assert main(arguments) == 0
+    printed = capsys.readouterr().out
+    assert (printed.count("finished already"), printed.count("warm-up 1/1")) == (1, 0)
+    assert read_metrics(tmp_path / "sweep" / "1") == read_metrics(tmp_path / "whole" / "1")
+
+
+def test_a_preempted_slurm_job_resumes(tmp_path):
+    """submitit's local executor gives the same signal as Slurm, and starts the job again."""
+    pytest.importorskip("hydra_plugins.hydra_submitit_launcher")
+    arguments = [*TINY, "hardware=mobile"]
+    launcher = ["-m", "hydra/launcher=submitit_local", signalling_plugin("SIGUSR2", 20)]
+    subprocess.run([*COMMAND, "search", *arguments, *launcher, "out=sweep"], check=True)
+    log = (tmp_path / "sweep" / "0" / "run.log").read_text()
+    assert [log.count(text) for text in ("proxyless search", "search 1/2")] == [2, 1]
+    run("search", "whole", *arguments)
+    assert read_metrics(tmp_path / "sweep" / "0") == read_metrics(tmp_path / "whole")

@@ -5,4 +5,3 @@ defaults:
   - _self_
 
 resolution: 128
-share_weights: true

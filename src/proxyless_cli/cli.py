@@ -5,8 +5,10 @@ import errno
 import os
 import re
 import secrets
+import signal
 import sys
 import time
+from collections.abc import Iterator
 from importlib.metadata import version
 from pathlib import Path
 
@@ -18,8 +20,9 @@ from omegaconf.errors import OmegaConfBaseException
 
 from proxyless_cli.commands.arguments import hydra_arguments
 from proxyless_cli.commands.catalog import COMMANDS, CONFIG_PACKAGE
+from proxyless_cli.commands.completion import completion_script, completions
 from proxyless_cli.commands.help import command_help, overview
-from proxyless_cli.commands.job import JobRefused, run_job
+from proxyless_cli.commands.job import JobRefused, follow, launched_processes, run_job
 from proxyless_cli.config import SCHEMAS, Settings
 from proxyless_cli.errors import UserError, suggestion
 from proxyless_cli.terminal import printable
@@ -71,11 +74,28 @@ def _launch(command: str, arguments: list[str]) -> None:
             out.rmdir()
 
 
+@contextlib.contextmanager
+def _sigterm_as_ctrl_c() -> Iterator[None]:
+    """So that a stopped run cleans up after itself, and says how to continue."""
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+
+
+@_sigterm_as_ctrl_c()
 def main(arguments: list[str] | None = None) -> int:
     command, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
     try:
+        if launched_processes() > 1 and int(os.environ.get("RANK", 0)):
+            return follow()
         if command in ("-h", "--help", "help"):
             print(overview())
+        elif command == "completion":
+            print(completion_script(" ".join(rest)))
+        elif command == "--complete":
+            print(*completions(" ".join(rest)), sep="\n")
         elif command == "--version":
             print(version("proxyless-cli"))
         else:

@@ -175,7 +175,10 @@ class PretrainedSpaceConfig(SpaceConfig):
         most=MAX_RESOLUTION,
     )
     shares: list[float] = setting(
-        [0.75, 0.5, 0.25], "Shares of a block's middle channels to choose from", above=0, most=1
+        [0.75, 0.5, 0.375, 0.25],
+        "Shares of a block's middle channels to choose from",
+        above=0,
+        most=1,
     )
     kernels: list[int] = setting([3], "Kernel sizes to choose from", least=1)
     heads: list[int] = setting([96, 192, 384], "Widths of the head to choose from", least=1)
@@ -229,10 +232,6 @@ class HardwareConfig(Checked):
             raise UserError(f"The runtime of {self.name} is {' or '.join(runtimes)}.")
         if self.name == "gpu" and self.precision != "float32":
             raise UserError("A gpu is timed in float32 only.")
-        owners = {"host": ["board"], "benchmark": ["mobile"], "serial": ["mobile"]}
-        for key, names in (owners | {"cores": ["mobile", "board"]}).items():
-            if getattr(self, key) and self.name not in names:
-                raise UserError(f"The {key} key is for {' or '.join(names)}, not for {self.name}.")
 
 
 @dataclass
@@ -273,7 +272,9 @@ class OptimizerConfig(Checked):
     name: str = setting(MISSING, "Updates the weights", options=("sgd", "adamw"))
     lr: float | None = setting(None, "Peak of the cosine schedule; null is one of these", above=0)
     scratch_lr: float = setting(0.1, "Default `lr` from random weights", above=0)
-    finetune_lr: float = setting(0.003, "Default `lr` from trained weights", above=0)
+    finetune_lr: float = setting(
+        0.003, "Default `lr` from trained weights; 2.5 times it if pruned", above=0
+    )
     classifier_lr_factor: float | None = setting(
         None, "The classifier's rate over `lr`; null is 10 from trained weights, else 1", above=0
     )
@@ -296,6 +297,9 @@ class OptimizerConfig(Checked):
 class TrainerConfig(Checked):
     accelerator: str = setting(
         "auto", "Where this run computes", options=("auto", "cpu", "cuda", "mps")
+    )
+    processes: int = setting(
+        1, "Local processes that share each batch; on CUDA, one a GPU", least=1, most=256
     )
     precision: str = setting("float32", "bf16 is for CUDA", options=("float32", "bf16"))
     kernels: bool = setting(True, "Use the fused CPU kernels")
@@ -326,7 +330,11 @@ class Settings(Checked):
         "Retrain from `inherited` weights or from `scratch`; `auto` inherits pretrained ones",
         options=("auto", "inherited", "scratch"),
     )
-    teacher: str | None = setting(None, "A retraining's folder to distil from", path=True)
+    teacher: str | None = setting(
+        "auto",
+        "Distil from a retraining's folder; `auto` is the backbone of inherited weights, if any",
+        path=True,
+    )
     model: str | None = setting(None, "A retraining's folder", path=True)
     weights: str | None = setting(
         None, "A weights file for `arch`: ours or the authors'", path=True

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cache
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,7 @@ from proxyless_cli.config import BACKBONES
 from proxyless_cli.errors import UserError
 from proxyless_cli.ops.base import Op
 from proxyless_cli.ops.mobile import ConvBlock, MBConv, Residual
-from proxyless_cli.ops.primitives import Classifier, Gate, GlobalPool
+from proxyless_cli.ops.primitives import Classifier, GlobalPool
 
 _ACTIVATIONS: dict[type, Any] = {nn.ReLU: "relu", nn.ReLU6: "relu6", nn.Hardswish: "hardswish"}
 
@@ -105,36 +105,28 @@ def _timm_model(name: str, weights: str | None) -> nn.Module:
     return model
 
 
-def _sort_middle_channels(block: nn.Sequential, op: MBConv) -> None:
-    """Most important first, so that a narrower block is a slice. The function is unchanged."""
-    *middle, project, _ = block[2:] if op.first_kernel else block
-    last_norm = [layer for layer in middle if isinstance(layer, nn.BatchNorm2d)][-1]
-    weights: Any = project.weight
-    order = (last_norm.weight.abs() * weights.flatten(1).norm(dim=0)).argsort(descending=True)
-    readers = [project]
-    for layer in middle:
-        if isinstance(layer, Gate):
-            readers.append(layer.gate[1])
-            layer = layer.gate[3]
-        for tensor in layer.state_dict().values():
-            tensor.copy_(tensor[order] if tensor.dim() else tensor)
-    for reader in readers:
-        tensor = reader.state_dict()["weight"]
-        tensor.copy_(tensor[:, order])
+def _equalize_filters(network: nn.Module) -> None:
+    """Scale each convolution before a BatchNorm to filters of length 1. The function is unchanged.
+
+    Backbones come with lengths of 0.2 to 2, so the same learning rate would not suit them all.
+    """
+    for conv, norm in pairwise(_of_type(network, (nn.Conv2d, nn.BatchNorm2d))):
+        if isinstance(conv, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d):
+            scale = (len(conv.weight) / conv.weight.square().sum()).sqrt()
+            statistics: Any = norm
+            before = (statistics.running_var + norm.eps).sqrt()
+            conv.weight.mul_(scale)
+            statistics.running_mean.mul_(scale)
+            statistics.running_var.mul_(scale**2)
+            norm.weight.mul_((statistics.running_var + norm.eps).sqrt() / (scale * before))
 
 
 @cache
 @torch.no_grad()
 def trained_backbone(name: str, weights: str | None) -> nn.Sequential:
     """Shared between callers, who copy from it."""
-    architecture = describe_backbone(name).architecture
     with torch.random.fork_rng(devices=[]):
-        network = architecture.build().eval()
+        network = describe_backbone(name).architecture.build().eval()
         copy_weights(network, _timm_model(name, weights).modules())
-    for op, layer in zip(architecture.layers, network, strict=True):
-        block: Any = layer
-        if isinstance(op, Residual):
-            op, block = op.branch, block[0].branch
-        if isinstance(op, MBConv) and op.middle:
-            _sort_middle_channels(block, op)
+    _equalize_filters(network)
     return network

@@ -1,13 +1,15 @@
 """From what the user typed to what Hydra's grammar accepts."""
 
 import re
+from difflib import get_close_matches
 from pathlib import Path
 
 from hydra.core.override_parser.types import Quote, QuotedString
 
 from proxyless_cli.commands.catalog import COMMANDS, GROUPS, keys_of
 from proxyless_cli.errors import UserError, suggestion
-from proxyless_cli.run_files import RESULT, SWEEP, sweep_jobs
+from proxyless_cli.run_files import CHECKPOINT, RESULT, SWEEP, sweep_jobs
+from proxyless_cli.storage import read_yaml
 
 _SWEEP_FLAGS = {"-m", "--multirun"}
 _FLAGS_WITH_VALUE = {"--cfg", "-c", "--package", "-p", "--config-dir", "-cd", "--info", "-i"}
@@ -34,7 +36,14 @@ def _check_key(command: str, key: str) -> None:
     raise UserError(f"{message} {suggestion(key, known)}")
 
 
-def _split(arguments: list[str]) -> tuple[list[str], list[str]]:
+def _instead_of(flag: str, command: str) -> str:
+    meant = {f"--{key.replace('_', '-')}": f"{key}=VALUE" for key in keys_of(command)}
+    meant |= {name: name for name in (*_FLAGS_WITH_VALUE, *_BARE_FLAGS, "--help")}
+    near = get_close_matches(flag, meant, n=1, cutoff=0.7)
+    return "Settings are typed as KEY=VALUE." + (f" Did you mean {meant[near[0]]}?" if near else "")
+
+
+def _split(command: str, arguments: list[str]) -> tuple[list[str], list[str]]:
     overrides: list[str] = []
     flags: list[str] = []
     previous = ""
@@ -43,7 +52,7 @@ def _split(arguments: list[str]) -> tuple[list[str], list[str]]:
             flags.append(argument)
         elif argument.startswith("-"):
             if (flag := argument.split("=")[0]) not in _FLAGS_WITH_VALUE | _BARE_FLAGS:
-                raise UserError(f"There is no flag {flag}. Settings are typed as KEY=VALUE.")
+                raise UserError(f"There is no flag {flag}. {_instead_of(flag, command)}")
             flags.append(argument)
         elif "=" in argument:
             overrides.append(argument)
@@ -65,18 +74,29 @@ def _paths(key: str, value: str, sweeping: bool) -> list[str]:
     return [value] if whole else value.split(",")
 
 
-def _check_out(out: Path, sweeping: bool) -> None:
+def _own(overrides: list[str]) -> list[str]:
+    """Those that say what a sweep's jobs are, and not where they run."""
+    return [item for item in overrides if not item.startswith(("hydra", "out="))]
+
+
+def _check_out(out: Path, sweeping: bool, command: str, overrides: list[str]) -> None:
     """Hydra writes into a sweep's folder before any job can object."""
     if out.is_file():
         raise UserError(f"out={out} is a file. Name a folder.")
-    if (out / SWEEP).exists() and any(out.glob(f"*/{RESULT}")):
-        raise UserError(f"{out} holds a sweep, which is never overwritten. Choose another out=.")
+    if (out / SWEEP).exists() and any([*out.glob(f"*/{RESULT}"), *out.glob(f"*/{CHECKPOINT}")]):
+        stored = read_yaml(out / SWEEP)["hydra"]
+        before = stored["job"]["config_name"], _own(stored["overrides"]["task"])
+        if not sweeping or before != (command, _own(overrides)):
+            raise UserError(
+                f"{out} holds a sweep, which is never overwritten. Choose another out=, "
+                "or continue it by typing its own command again."
+            )
     if sweeping and (out / RESULT).exists():
         raise UserError(f"{out} holds a finished run. Choose another out=.")
 
 
 def hydra_arguments(command: str, arguments: list[str]) -> list[str]:
-    typed, flags = _split(arguments)
+    typed, flags = _split(command, arguments)
     sweeping = bool(_SWEEP_FLAGS & set(flags))
     keys, overrides, paths = keys_of(command), [], {}
     for override in typed:
@@ -90,6 +110,6 @@ def hydra_arguments(command: str, arguments: list[str]) -> list[str]:
     if not sweeping and len(paths.get("arch", [])) > 1:
         sweeping, flags = True, [*flags, "--multirun"]
     if "out" in paths and "resume" not in paths:
-        _check_out(Path(paths["out"][0]), sweeping)
+        _check_out(Path(paths["out"][0]), sweeping, command, overrides)
     # Python 3.11's argparse loses overrides that follow a flag.
     return overrides + flags

@@ -60,6 +60,12 @@ COMMANDS = {
     ),
 }
 
+FLAGS = {
+    "-m": "Sweep: run once for each of KEY=A,B,C",
+    "--cfg job": "Print the settings, with their defaults, and stop",
+    "--config-dir DIR": "Also look for options in DIR/GROUP/NAME.yaml",
+}
+
 _SCHEMA_OF_GROUP = {group: group for group in SCHEMAS} | {"device": "hardware"}
 GROUPS = (*_SCHEMA_OF_GROUP, "experiment")
 

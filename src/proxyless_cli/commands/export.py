@@ -76,7 +76,7 @@ def _difference(model: Model, exported: _Exported, images: np.ndarray) -> tuple[
 
 
 def _accuracies(run: Run, model: Model, exported: _Exported) -> dict[str, Any]:
-    compute, figures = Compute(TrainerConfig("cpu")), {}
+    compute, figures = Compute(TrainerConfig("cpu")), dict[str, Any]()
     for prefix, network in (("float32_", deepcopy(model.network)), ("", exported)):
         scores = accuracy(run, replace(model, network=network), compute)
         figures |= {prefix + key: scores.get(key) for key in ("top1", "val_top1")}
@@ -110,7 +110,8 @@ def execute(run: Run) -> None:
         raise UserError(
             f"The {kind.name} model differs from PyTorch by {error:.3g}; it is not kept."
         )
-    path, figures = run.folder / kind.file, {"format": kind.name, "precision": precision}
+    path = run.folder / kind.file
+    figures: dict[str, Any] = {"format": kind.name, "precision": precision}
     rows = {
         "Model": f"{shown(path)} ({precision})",
         "Preprocessing": shown(run.folder / MODEL_CARD),

@@ -2,11 +2,20 @@
 
 from typing import Any
 
+from proxyless_cli import team
 from proxyless_cli.architecture.network import Architecture
+from proxyless_cli.commands.run import Run
+from proxyless_cli.config import HardwareConfig
 from proxyless_cli.errors import UserError
 from proxyless_cli.latency.target import Target
 from proxyless_cli.runtimes.runtime import DisconnectedError
 from proxyless_cli.terminal import say
+
+
+def leaders_target(run: Run) -> Target:
+    """Only the leader prices and measures, so only it reaches for the hardware."""
+    assert run.settings.hardware is not None
+    return Target(run.settings.hardware if team.leads() else HardwareConfig("none"))
 
 
 def network_figures(

@@ -1,6 +1,6 @@
 """The text of `--help`."""
 
-from proxyless_cli.commands.catalog import COMMANDS, GROUPS, keys_of, options_of
+from proxyless_cli.commands.catalog import COMMANDS, FLAGS, GROUPS, keys_of, options_of
 
 
 def _columns(rows: dict[str, str]) -> str:
@@ -13,7 +13,8 @@ def overview() -> str:
     return (
         "Hardware-aware neural architecture search.\n\n"
         f"Usage: proxyless COMMAND [KEY=VALUE ...]\n\n{commands}\n\n"
-        "`proxyless COMMAND --help` lists a command's keys."
+        "`proxyless COMMAND --help` lists a command's keys.\n"
+        "`proxyless completion bash` (or zsh, or fish) prints a script for tab completion."
     )
 
 
@@ -21,16 +22,11 @@ def command_help(name: str) -> str:
     command = COMMANDS[name]
     groups = {g: ", ".join(options_of(g)) for g in GROUPS if command.takes(g) and options_of(g)}
     keys = {k: f.metadata["description"] for k, f in keys_of(name).items() if k not in GROUPS}
-    flags = {
-        "-m": "Sweep: run once for each of KEY=A,B,C",
-        "--cfg job": "Print the settings, with their defaults, and stop",
-        "--config-dir DIR": "Also look for options in DIR/GROUP/NAME.yaml",
-    }
     sections = [
         f"{command.summary}.",
         f"Example: proxyless {name} {command.example}",
         *([f"Groups (GROUP=OPTION):\n{_columns(groups)}"] if groups else []),
         f"Keys (KEY=VALUE):\n{_columns(keys)}",
-        f"Flags:\n{_columns(flags)}",
+        f"Flags:\n{_columns(FLAGS)}",
     ]
     return "\n\n".join(sections)

@@ -4,16 +4,26 @@ from typing import Any
 
 import torch
 
+from proxyless_cli import team
 from proxyless_cli.architecture.weights import save_weights
-from proxyless_cli.commands.figures import accuracy_row, figure_rows, network_figures
+from proxyless_cli.commands.figures import (
+    accuracy_row,
+    figure_rows,
+    leaders_target,
+    network_figures,
+)
 from proxyless_cli.commands.models import Blueprint, open_blueprint, read_blueprint
 from proxyless_cli.commands.run import Run, shown
-from proxyless_cli.commands.starting_point import inherit_weights, open_teacher
+from proxyless_cli.commands.starting_point import (
+    inherit_weights,
+    is_pruned,
+    open_teacher,
+    settle_teacher,
+)
 from proxyless_cli.commands.stored_settings import use_finetuning_defaults
 from proxyless_cli.commands.training_inputs import training_inputs
 from proxyless_cli.data.dataset import Dataset, open_dataset
 from proxyless_cli.errors import UserError
-from proxyless_cli.latency.target import Target
 from proxyless_cli.ops.initialization import initialize
 from proxyless_cli.run_files import ARCHITECTURE, PROFILE, WEIGHTS
 from proxyless_cli.terminal import say, summarize
@@ -50,22 +60,25 @@ def execute(run: Run) -> None:
     settings: Any = run.settings
     blueprint, dataset = _open(run)
     architecture = blueprint.adapted(len(dataset.card.classes), dataset.card.resolution)
-    compute, target = Compute(settings.trainer), Target(settings.hardware)
+    compute, target = Compute(settings.trainer), leaders_target(run)
     say(f"Data: {dataset.describe()}.")
     torch.manual_seed(settings.seed)
     network = initialize(architecture.build())
     # A resumed run takes its weights from the checkpoint, and has these settings already.
-    if not settings.resume and inherit_weights(run, blueprint, network, dataset.card):
-        use_finetuning_defaults(settings, run.told)
+    inherits = not settings.resume and inherit_weights(run, blueprint, network, dataset.card)
+    settle_teacher(run, blueprint, inherits)
+    if inherits:
+        use_finetuning_defaults(settings, run.told, pruned=is_pruned(run, blueprint))
         say(f"Fine-tuning trained weights with {settings.optimizer.name}.")
         usual_epochs = _FINETUNE_SHARE * settings.data.retrain_epochs
         settings.epochs = settings.epochs or dataset.epochs(usual_epochs)
     elif not settings.resume:
         say("Training from random weights.")
     settings.epochs = settings.epochs or dataset.epochs(settings.data.retrain_epochs)
-    teacher = open_teacher(run, dataset.card, compute)
+    teacher = open_teacher(run, architecture, network, dataset.card, compute)
     loaders = dataset.load(compute.device, cutout=True)
-    architecture.save(run.folder / ARCHITECTURE)
+    if team.leads():
+        architecture.save(run.folder / ARCHITECTURE)
     if profile := target.profile_covering(architecture):
         profile.save(run.folder / PROFILE)
     run.save_settings()
@@ -74,9 +87,10 @@ def execute(run: Run) -> None:
     loop = Loop(task, run.folder, settings.seed, settings.trainer, training_inputs(run, dataset))
     loop.run(Phase("retrain", settings.epochs, loaders.train.per_epoch))
     task.finish()
-    save_weights(network, dataset.card, run.folder / WEIGHTS)
-
     val, test = (score(network, batches, compute) for batches in (loaders.val, loaders.test))
+    if not team.leads():
+        return
+    save_weights(network, dataset.card, run.folder / WEIGHTS)
     figures = {"val_top1": val.top1, "top1": test.top1} | network_figures(architecture, target)
     run.finish(figures | {"classes": dataset.card.classes, "confusion": test.confusion()})
     rows = {"Network": architecture.outline(), "Accuracy": accuracy_row(figures)}

@@ -37,6 +37,8 @@ class Run:
     # The folder of the sweep that this run is a job of.
     sweep: Path | None = None
     inherited: bool = False
+    # False in the copies that the other processes of the run get.
+    leads: bool = True
 
     def inherit_from(self, folder: Path) -> None:
         if (folder / run_files.CONFIG).is_file() and (folder / run_files.LOG).is_file():
@@ -44,7 +46,8 @@ class Run:
             self.inherited = True
 
     def save_settings(self) -> None:
-        save_settings(self.command, self.settings, self.folder)
+        if self.leads:
+            save_settings(self.command, self.settings, self.folder)
 
     def finish(self, result: dict[str, Any]) -> None:
         self.save_settings()

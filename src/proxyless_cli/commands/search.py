@@ -2,17 +2,20 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict
+from functools import partial
 from typing import Any
 
 import torch
+from torch import nn
 
+from proxyless_cli import team
 from proxyless_cli.architecture.weights import save_weights
-from proxyless_cli.commands.figures import figure_rows, network_figures
+from proxyless_cli.commands.figures import figure_rows, leaders_target, network_figures
 from proxyless_cli.commands.run import Run, shown
 from proxyless_cli.commands.stored_settings import use_finetuning_defaults
 from proxyless_cli.commands.training_inputs import training_inputs
 from proxyless_cli.config import PretrainedSpaceConfig
-from proxyless_cli.data.dataset import Dataset, open_dataset
+from proxyless_cli.data.dataset import Dataset, Loaders, open_dataset
 from proxyless_cli.errors import UserError, suggestion
 from proxyless_cli.latency.profile import load_profile
 from proxyless_cli.latency.target import Target
@@ -24,15 +27,18 @@ from proxyless_cli.search.objective import Objective
 from proxyless_cli.search.selection import Finalist, choose
 from proxyless_cli.search.supernet import Supernet
 from proxyless_cli.search.task import SEARCH, WARMUP, SearchTask
+from proxyless_cli.search.trial import LONG, try_out
 from proxyless_cli.search.warmup import warm_up
 from proxyless_cli.spaces import make_space
+from proxyless_cli.spaces.pretrained import PretrainedSpace
 from proxyless_cli.spaces.space import Choices, SearchSpace
 from proxyless_cli.terminal import say, summarize
 from proxyless_cli.training.compute import Compute
 from proxyless_cli.training.loop import Loop, Phase
+from proxyless_cli.training.retraining import sample_images
 
 # A pretrained supernet needs this share of the data's usual epochs.
-_PRETRAINED_SHARE = 0.5
+_PRETRAINED_SHARE = 0.25
 
 
 def _price(run: Run, space: SearchSpace, target: Target) -> Objective:
@@ -81,37 +87,64 @@ def _settle_backbone(run: Run, dataset: Dataset, target: Target, compute: Comput
     """Writes the choice into the settings, so that a resumed run does not make it again."""
     settings: Any = run.settings
     if not settings.resume:
-        use_finetuning_defaults(settings, run.told)
-    settings.space, resolution = Audition(settings, dataset, target, compute).winner()
+        use_finetuning_defaults(settings, run.told, pruned=True)
+    audition = Audition(settings, dataset, target, compute)
+    by_lot = not ALGORITHMS[settings.algorithm.name].trains_weights
+    settings.space, resolution = team.from_leader(lambda: audition.winner(by_lot))
     settings.data.resolution = resolution
     say(f"Searching in {describe(settings.space, resolution)}.")
     return dataset.resized(resolution)
 
 
+def _choose(
+    run: Run, task: SearchTask, loaders: Loaders, compute: Compute
+) -> tuple[list[Finalist], nn.Module]:
+    """The finalists, and the winner with the weights that a retraining may start from."""
+    settings: Any = run.settings
+    supernet, space = task.algorithm.supernet, task.algorithm.supernet.space
+    if not isinstance(space, PretrainedSpace):
+        finalists = choose(task.algorithm, task.validate, settings.seed)
+        return finalists, supernet.extract(finalists[0].choices)
+    # Weights fitted to one network are far better than its share of the supernet's.
+    trial = partial(
+        try_out,
+        space,
+        steps=LONG * settings.space.audition_steps,
+        loaders=loaders,
+        optimizer=settings.optimizer,
+        compute=compute,
+        seed=settings.seed,
+    )
+    finalists = choose(task.algorithm, trial, settings.seed)
+    winner = space.architecture(finalists[0].choices).build()
+    return finalists, space.initialize(winner, sample_images(loaders))
+
+
 def execute(run: Run) -> None:
     settings: Any = run.settings
-    compute, target = Compute(settings.trainer), Target(settings.hardware)
-    _check_request(run, target)
+    compute, target = Compute(settings.trainer), leaders_target(run)
+    team.from_leader(lambda: _check_request(run, target))
     dataset = open_dataset(settings.data, settings.space.resolution)
     if isinstance(settings.space, PretrainedSpaceConfig):
         dataset = _settle_backbone(run, dataset, target, compute)
     say(f"Data: {dataset.describe()}.")
     space = make_space(settings.space, len(dataset.card.classes), dataset.card.resolution)
-    objective = _price(run, space, target)
+    objective = team.from_leader(lambda: _price(run, space, target))
     loaders = dataset.load(compute.device, cutout=False)
     warmup, search = _phases(run, dataset, loaders.train.per_epoch)
     run.save_settings()
 
     def measure(networks: Sequence[Choices], **effort: Any) -> list[float]:
-        return target.measure([space.architecture(choices) for choices in networks], **effort)
+        architectures = [space.architecture(choices) for choices in networks]
+        return team.from_leader(lambda: target.measure(architectures, **effort))
 
     torch.manual_seed(settings.seed)
     steps = search.steps // settings.algorithm.every
     kind = ALGORITHMS[settings.algorithm.name]
     if kind.trains_alphas and not steps:
         raise UserError("This search is too short for one architecture step. Raise epochs.")
-    supernet = Supernet(space, compute, settings.space.share_weights)
-    timer = measure if target.runtime else None
+    supernet = Supernet(space, compute, sample_images(loaders), settings.space.share_weights)
+    timer = measure if team.from_leader(lambda: bool(target.runtime)) else None
     algorithm = kind(settings.algorithm, supernet, objective, steps, timer)
     task = SearchTask(algorithm, loaders, settings.optimizer, compute)
     inputs = training_inputs(run, dataset)
@@ -120,9 +153,10 @@ def execute(run: Run) -> None:
         warm_up(loop, warmup, run.sweep, kind.warmup, inputs)
         loop.run(search)
     trained = kind.trains_weights * (warmup.steps + search.steps) * loaders.train.size
-    finalists = choose(task, settings.seed)
-    save_weights(supernet.extract(finalists[0].choices), dataset.card, run.folder / INHERITED)
-    _conclude(run, space, target, objective, finalists, trained)
+    finalists, network = _choose(run, task, loaders, compute)
+    if team.leads():
+        save_weights(network, dataset.card, run.folder / INHERITED)
+        _conclude(run, space, target, objective, finalists, trained)
 
 
 def _conclude(
@@ -151,6 +185,7 @@ def _conclude(
     run.finish({"val_top1": winner.val_top1} | figures | details)
     rows = {"Network": architecture.outline()}
     if winner.val_top1 is not None:
-        rows["Accuracy"] = f"{winner.val_top1:.2f}% on validation images, with supernet weights"
+        weights = "after a short trial" if space.pretrained else "with supernet weights"
+        rows["Accuracy"] = f"{winner.val_top1:.2f}% on validation images, {weights}"
     rows |= figure_rows(figures) | {"Folder": shown(run.folder)}
     summarize("Search finished", rows, run.hint("retrain", arch=run.sweep or run.folder))

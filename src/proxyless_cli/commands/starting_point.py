@@ -6,15 +6,28 @@ from typing import Any
 from torch import nn
 
 from proxyless_cli.architecture.backbones import trained_backbone
+from proxyless_cli.architecture.network import Architecture
 from proxyless_cli.architecture.weights import ModelCard
 from proxyless_cli.commands.models import Blueprint, open_model, read_blueprint, read_model
 from proxyless_cli.commands.run import Run
+from proxyless_cli.commands.stored_settings import load_settings
 from proxyless_cli.config import BACKBONES
 from proxyless_cli.errors import UserError
 from proxyless_cli.run_files import ARCHITECTURE, INHERITED, RESULT, WEIGHTS
+from proxyless_cli.spaces.pretrained import PretrainedSpace
 from proxyless_cli.storage import read_json
 from proxyless_cli.training.compute import Compute
-from proxyless_cli.training.distillation import Teacher
+from proxyless_cli.training.distillation import FeatureTeacher, OutputTeacher, Teacher
+
+
+def _is_pretrained_search(folder: Path) -> bool:
+    return (folder / RESULT).is_file() and bool(read_json(folder / RESULT).get("pretrained"))
+
+
+def is_pruned(run: Run, blueprint: Blueprint) -> bool:
+    """Whether inherited weights would be those that a search cut from a backbone."""
+    folder = blueprint.folder
+    return not run.settings.weights and folder is not None and _is_pretrained_search(folder)
 
 
 def _inherited(run: Run, blueprint: Blueprint) -> tuple[nn.Module, tuple[str, ...]] | None:
@@ -28,7 +41,7 @@ def _inherited(run: Run, blueprint: Blueprint) -> tuple[nn.Module, tuple[str, ..
         model = open_model(run, blueprint)
         return model.network, model.card.classes
     if folder and (folder / INHERITED).is_file() and (folder / RESULT).is_file():
-        if settings.start == "auto" and not read_json(folder / RESULT).get("pretrained"):
+        if settings.start == "auto" and not _is_pretrained_search(folder):
             return None
         model = read_model(blueprint, folder / INHERITED)
         return model.network, model.card.classes
@@ -51,12 +64,30 @@ def inherit_weights(run: Run, blueprint: Blueprint, network: nn.Module, card: Mo
     return True
 
 
-def open_teacher(run: Run, card: ModelCard, compute: Compute) -> Teacher | None:
-    settings: Any = run.settings
-    if settings.teacher is None:
+def settle_teacher(run: Run, blueprint: Blueprint, inherits: bool) -> None:
+    """Writes what `auto` stands for into the settings, so that a resumed run has the same."""
+    settings = run.settings
+    if settings.teacher == "auto":
+        settings.teacher = str(blueprint.folder) if inherits and is_pruned(run, blueprint) else None
+    settings.teacher = settings.teacher and str(Path(settings.teacher).absolute())
+
+
+def _backbone_of(search: Path, architecture: Architecture) -> nn.Sequential:
+    if read_blueprint(search / ARCHITECTURE).architecture.layers[:-1] != architecture.layers[:-1]:
+        raise UserError(f"teacher={search} is a search, and can teach only the network it found.")
+    config: Any = load_settings(search)[1].space
+    return PretrainedSpace(config, architecture.classes, architecture.resolution).backbone_layers()
+
+
+def open_teacher(
+    run: Run, architecture: Architecture, pupil: nn.Sequential, card: ModelCard, compute: Compute
+) -> Teacher | None:
+    if run.settings.teacher is None:
         return None
-    folder = Path(settings.teacher)
+    folder = Path(run.settings.teacher)
+    if _is_pretrained_search(folder):
+        return FeatureTeacher(_backbone_of(folder, architecture), pupil, compute)
     if not (folder / WEIGHTS).is_file():
         raise UserError(f"teacher={folder} is not a finished retraining: it has no {WEIGHTS}.")
     model = read_model(read_blueprint(folder / ARCHITECTURE), folder / WEIGHTS)
-    return Teacher(model.network, model.card, card, compute)
+    return OutputTeacher(model.network, model.card, card, compute)

@@ -24,7 +24,7 @@ from proxyless_cli.storage import blaming, read_yaml, stamp, unstamp, write_text
 VERSION = 1
 _DEFAULT_OPTIONS = {"data": "digits", "hardware": "cpu", "optimizer": "sgd"}
 # Whatever opens these decides whether they are paths.
-_MAYBE_NAMES = ("arch", "hardware.profile", "device.profile", "table")
+_MAYBE_NAMES = ("arch", "teacher", "hardware.profile", "device.profile", "table")
 # These run code or reach other machines, so they count only when typed, never from a stored file.
 ONLY_TYPED = ("plugin", "hardware.host", "hardware.python", "hardware.benchmark", "hardware.serial")
 # These change where a run computes or what it logs, not what it is.
@@ -120,10 +120,12 @@ def inherit(settings: Settings, told: set[str], folder: Path) -> None:
         _replace_default(settings, told, group, get(stored, group))
 
 
-def use_finetuning_defaults(settings: Any, told: set[str]) -> None:
+def use_finetuning_defaults(settings: Any, told: set[str], pruned: bool) -> None:
     """AdamW, because SGD is unstable on pruned pretrained blocks."""
     _replace_default(settings, told, "optimizer", _option("optimizer", "adamw"))
-    settings.optimizer.lr = settings.optimizer.lr or settings.optimizer.finetune_lr
+    # A pruned network has further to go.
+    usual = settings.optimizer.finetune_lr * (2.5 if pruned else 1)
+    settings.optimizer.lr = settings.optimizer.lr or usual
     # The classifier alone starts from nothing.
     settings.optimizer.classifier_lr_factor = settings.optimizer.classifier_lr_factor or 10.0
 

@@ -7,9 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from proxyless_cli import cores
+from proxyless_cli import cores, team
 from proxyless_cli.data.augment import Augmentation, Normalizer, to_device
 from proxyless_cli.data.pixels import Pixels
+from proxyless_cli.errors import UserError
 
 
 class Batch(NamedTuple):
@@ -45,16 +46,22 @@ class Batches:
         return Batch(images, to_device(self.labels[indices], self._device))
 
     def random(self, seed: tuple[int, ...], number: int) -> Batch:
-        """Batch `number` of an endless series of shuffled epochs."""
+        """This process's share of batch `number` of an endless series of shuffled epochs."""
         epoch, position = divmod(number, self.per_epoch)
         key = (*seed, epoch)
         if self._shuffle is None or self._shuffle[0] != key:
             self._shuffle = key, np.random.default_rng(key).permutation(len(self.labels))
         indices = self._shuffle[1][position * self.size : (position + 1) * self.size]
-        return self._load(indices, np.random.default_rng((*key, position + 1)))
+        if self.size < 2 * team.size():
+            raise UserError(
+                f"A batch of {self.size} images is too small for {team.size()} processes: "
+                "each needs two. Raise data.batch_size, or use fewer processes."
+            )
+        rng = np.random.default_rng((*key, position + 1 + team.rank() * self.per_epoch))
+        return self._load(indices[team.rank() :: team.size()], rng)
 
     def __iter__(self) -> Iterator[Batch]:
-        """Every image once, in order. For held-out images, which are stored ready to use."""
-        for start in range(0, len(self.labels), self.size):
+        """Every image once, in one of the processes. For held-out images, stored ready to use."""
+        for start in range(0, len(self.labels), self.size)[team.rank() :: team.size()]:
             yield self._load(np.arange(start, min(start + self.size, len(self.labels))))
             cores.offer()

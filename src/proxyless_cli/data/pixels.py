@@ -1,8 +1,10 @@
 """Decoded images: a memory-mapped cache where the disk has room, else straight from the files."""
 
 import shutil
+import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from typing import Protocol
 
@@ -17,6 +19,7 @@ from proxyless_cli.storage import cache_folder, fingerprint, replacing
 from proxyless_cli.terminal import say, track
 
 _CHUNK = 256
+_UNUSED_SECONDS = 30 * 24 * 3600
 _MOST_OF_FREE_DISK = 0.8
 
 # uint8 pixels as (image, row, column, RGB), and each image's aspect ratio.
@@ -90,6 +93,14 @@ class _Cached:
         return self._pixels[indices], self._aspects[indices]
 
 
+def _evict_unused(folder: Path) -> None:
+    for path in folder.glob("*.u8"):
+        # Another run may be removing it too.
+        with suppress(FileNotFoundError):
+            if time.time() - path.stat().st_mtime > _UNUSED_SECONDS:
+                path.unlink()
+
+
 def open_pixels(images: Images, view: View) -> Pixels:
     streamed = Streamed(images, view)
     folder, name = cache_folder("images"), fingerprint(images.origin, view)
@@ -99,6 +110,7 @@ def open_pixels(images: Images, view: View) -> Pixels:
         if not path.exists() or path.stat().st_size != length:
             for outdated in folder.glob(f"*{name}-*"):
                 outdated.unlink()
+            _evict_unused(folder)
             if length > _MOST_OF_FREE_DISK * shutil.disk_usage(folder).free:
                 say(f"No room in {folder} to cache {length / 1e9:.1f} GB; reading from the files.")
                 for _ in streamed.chunks():
@@ -110,6 +122,7 @@ def open_pixels(images: Images, view: View) -> Pixels:
                     file.write(pixels.data)
                     aspects.append(chunk_aspects)
                 file.write(np.concatenate(aspects).data)
+        path.touch()
         return _Cached(path, len(images), view.size)
 
 

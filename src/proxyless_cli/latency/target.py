@@ -29,6 +29,12 @@ from proxyless_cli.terminal import say
 BUILT_IN = {path.stem: path for path in Path(__file__).with_name("profiles").glob("*.json")}
 
 _USUAL_PHONE = "pixel1"
+_ONLY_FOR = {
+    "host": ["board"],
+    "benchmark": ["mobile"],
+    "serial": ["mobile"],
+    "cores": ["mobile", "board"],
+}
 _HOW_TO_REACH = {
     "gpu": "PyTorch finds no CUDA device to measure here. Run this on a machine that has one",
     "board": "Name the board to measure with the host key, such as pi@raspberrypi.local",
@@ -83,6 +89,9 @@ class Target:
     """`runtime` is None when the hardware is out of reach; `profile`, until there is one."""
 
     def __init__(self, config: HardwareConfig) -> None:
+        for key, names in _ONLY_FOR.items():
+            if getattr(config, key) and config.name not in names:
+                raise UserError(f"The {key} key is for {' or '.join(names)}, not {config.name}.")
         self.profile = _open_profile(config)
         self._given = self.profile is not None
         if self.profile and config.name in ("flops", "none"):

@@ -26,7 +26,12 @@ STYLE = {
     "legend.frameon": False,
     "figure.constrained_layout.use": True,
 }
-_COLOURS = {"retrained": "#1f62b0", "supernet": "#c76a00", "baseline": "#555555"}
+_COLOURS = {
+    "retrained": "#1f62b0",
+    "supernet": "#c76a00",
+    "trial": "#c76a00",
+    "baseline": "#555555",
+}
 _MOST_SLOTS = 36
 
 

@@ -52,7 +52,9 @@ class Record:
     @property
     def weights(self) -> str:
         """Whose accuracy `val_top1` is."""
-        return "supernet" if self.command == "search" else "retrained"
+        if self.command != "search":
+            return "retrained"
+        return "trial" if self.result.get("pretrained") else "supernet"
 
     @property
     def latency(self) -> tuple[float, str] | None:

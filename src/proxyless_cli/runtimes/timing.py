@@ -106,7 +106,7 @@ class Timing:
             group = cells[start : start + _GROUP]
             while True:
                 times = [self._runtime.time(self._paths[i], self._seconds[i]) for i, _ in group]
-                if not journal or self._is_steady():
+                if not journal or self._stayed_steady():
                     break
             self._times[tuple(np.transpose(group))] = times
             advance(len(group))
@@ -117,17 +117,15 @@ class Timing:
     def _time_reference(self) -> float:
         return self._runtime.time(self._paths[-1], _REFERENCE_SECONDS)
 
-    def _is_steady(self) -> bool:
-        """Rests the device if not. One that never recovers is timed as it is."""
-        slowdown = self._time_reference() / median(self._references)
-        if slowdown <= _SLOWED or self._rests == _MOST_RESTS:
-            self._slowdowns.append(slowdown)
-            return True
-        self._rests += 1
-        then = "Resting it" if self._rests < _MOST_RESTS else "Resting it for the last time"
-        say(
-            f"The device is {slowdown - 1:.0%} slower than at first: busy, or hot. {then}.",
-            "yellow",
-        )
-        time.sleep(REST_SECONDS)
-        return False
+    def _stayed_steady(self) -> bool:
+        """If not, rests the device until it recovers. One that never does is timed as it is."""
+        rested = False
+        while (slowdown := self._time_reference() / median(self._references)) > _SLOWED:
+            if self._rests == _MOST_RESTS:
+                break
+            self._rests, rested = self._rests + 1, True
+            rest = f"Rest {self._rests} of at most {_MOST_RESTS}."
+            say(f"The device is {slowdown - 1:.0%} slower than at first: busy, or hot. {rest}")
+            time.sleep(REST_SECONDS)
+        self._slowdowns.append(slowdown)
+        return not rested

@@ -9,26 +9,25 @@ from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
-import torch
+import numpy as np
 
-from proxyless_cli import cores
 from proxyless_cli.architecture.backbones import describe_backbone
 from proxyless_cli.architecture.network import Architecture
 from proxyless_cli.config import BACKBONES, PretrainedSpaceConfig, Settings
 from proxyless_cli.data.dataset import Dataset, Loaders
 from proxyless_cli.errors import UserError
 from proxyless_cli.latency.target import Target
+from proxyless_cli.search.trial import LONG, try_out
 from proxyless_cli.spaces import make_space
 from proxyless_cli.spaces.pretrained import PRUNINGS, PretrainedSpace, possible_cuts
 from proxyless_cli.terminal import say, track
 from proxyless_cli.training.compute import Compute
-from proxyless_cli.training.learner import Learner
-from proxyless_cli.training.retraining import QUICK_CALIBRATION_IMAGES, calibrate
-from proxyless_cli.training.scoring import score
 
 _USUAL_BACKBONE = "mobilenetv3_large_100"
 # How many take part in each round, and for how many times `audition_steps`.
-_ROUNDS = [(24, 1), (6, 4)]
+_ROUNDS = [(20, 1), (5, LONG)]
+# If there are more, those pruned about this hard go first.
+_LIKELIEST = 3
 _MOST_IMAGES = 4000
 
 
@@ -125,20 +124,21 @@ class Audition:
                 entrants[config.backbone, config.stages, rank] = entrant
         for name, reason in unpriced.items():
             say(f"Leaving out {name}. {reason}", "yellow")
-        return sorted(entrants.values(), key=lambda entrant: entrant.pruning)
+        return sorted(entrants.values(), key=lambda entrant: abs(entrant.pruning - _LIKELIEST))
 
-    def _try_out(self, entrant: Entrant, steps: int) -> float:
-        loaders, seed = self._loaders(entrant.resolution), self._settings.seed
-        torch.manual_seed(seed)
-        network = entrant.space.initialize(entrant.network.build())
-        learner = Learner(network, self._settings.optimizer, self._compute)
-        for number in range(steps):
-            learner.step(loaders.train.random((seed,), number), (number + 0.5) / steps)
-            cores.offer()
-        calibrate(network, loaders, self._compute, QUICK_CALIBRATION_IMAGES)
-        return score(network, loaders.val, self._compute).loss
+    def _loss(self, entrant: Entrant, length: int) -> float:
+        settings, space = self._settings, entrant.space
+        return try_out(
+            space,
+            space.pruned(entrant.pruning),
+            length * settings.space.audition_steps,
+            loaders=self._loaders(entrant.resolution),
+            optimizer=settings.optimizer,
+            compute=self._compute,
+            seed=settings.seed,
+        ).loss
 
-    def winner(self) -> tuple[PretrainedSpaceConfig, int]:
+    def winner(self, by_lot: bool = False) -> tuple[PretrainedSpaceConfig, int]:
         combinations = self.combinations()
         if len(combinations) == 1 or not (entrants := self._entrants(combinations)):
             # The search then reports why nothing fits, with the range of the smallest space.
@@ -146,12 +146,15 @@ class Audition:
             fewest = [space.costs(lambda block: block.macs).least for space in spaces]
             return combinations[fewest.index(min(fewest))]
         settings = self._settings
+        if by_lot:
+            drawn = entrants[np.random.default_rng(settings.seed).integers(len(entrants))]
+            return drawn.config, drawn.resolution
         weighs = not settings.budget_ms and settings.hardware.name != "none"
         per_cost = weighs * settings.lambda2 * len(entrants) / sum(e.cost for e in entrants)
         for count, length in _ROUNDS:
             entrants = entrants[:count]
             for entrant in track(entrants, f"Trying {len(entrants)} backbones, sizes and cuts"):
-                entrant.loss = self._try_out(entrant, length * settings.space.audition_steps)
+                entrant.loss = self._loss(entrant, length)
             entrants.sort(key=lambda entrant: entrant.loss + per_cost * entrant.cost)
         for entrant in entrants:
             name = describe(entrant.config, entrant.resolution)

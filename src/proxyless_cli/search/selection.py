@@ -1,5 +1,6 @@
 """The final choice: finalists that fit, measured where possible, compared on validation images."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from statistics import median
 
@@ -7,9 +8,9 @@ import numpy as np
 
 from proxyless_cli.errors import UserError
 from proxyless_cli.search.algorithms.base import Algorithm, Measure
-from proxyless_cli.search.task import SearchTask
 from proxyless_cli.spaces.space import Choices
 from proxyless_cli.terminal import say, track
+from proxyless_cli.training.scoring import Score
 
 # Each step down lowers the limit on predicted latency by at least this factor.
 _STEP_DOWN = 0.985
@@ -49,9 +50,9 @@ def _within_budget(algorithm: Algorithm, measure: Measure, seed: int) -> list[Fi
     return fitting
 
 
-def choose(task: SearchTask, seed: int) -> list[Finalist]:
+def choose(algorithm: Algorithm, validate: Callable[[Choices], Score], seed: int) -> list[Finalist]:
     """The finalists, winner first."""
-    algorithm, measure = task.algorithm, task.algorithm.measure
+    measure = algorithm.measure
     latency = algorithm.objective.term("ms")
     if measure and latency and latency.limit:
         finalists = _within_budget(algorithm, measure, seed)
@@ -60,7 +61,7 @@ def choose(task: SearchTask, seed: int) -> list[Finalist]:
     if algorithm.trains_weights:
         merits = {}
         for finalist in track(finalists, "Comparing finalists"):
-            result = task.validate(finalist.choices)
+            result = validate(finalist.choices)
             finalist.val_top1, finalist.val_loss = result.top1, result.loss
             merits[finalist.choices] = algorithm.merit(finalist.choices, result.top1, result.loss)
         finalists.sort(key=lambda finalist: merits[finalist.choices], reverse=True)

@@ -8,13 +8,16 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from proxyless_cli import team
 from proxyless_cli.architecture.weights import copy_weights
 from proxyless_cli.data.augment import to_device
 from proxyless_cli.data.batches import Batch
 from proxyless_cli.ops.choice import MixedOp, Path
 from proxyless_cli.ops.sharing import share_weights
+from proxyless_cli.spaces.pretrained import PretrainedSpace
 from proxyless_cli.spaces.space import SearchSpace
 from proxyless_cli.training.compute import Compute
+from proxyless_cli.training.distillation import FeatureTeacher, Teacher
 from proxyless_cli.training.scoring import inference
 
 
@@ -28,9 +31,15 @@ def _selected_modules(module: nn.Module) -> Iterator[nn.Module]:
 
 
 class Supernet:
-    def __init__(self, space: SearchSpace, compute: Compute, shared: bool = False) -> None:
+    def __init__(
+        self, space: SearchSpace, compute: Compute, images: Tensor, shared: bool = False
+    ) -> None:
+        """`images` are a few training images, for a space that fits its starting weights."""
         self.space, self._compute = space, compute
-        self.network: nn.Module = space.initialize(space.template.build())
+        self.network = space.initialize(space.template.build(), images)
+        self.teacher: Teacher | None = None
+        if isinstance(space, PretrainedSpace):
+            self.teacher = FeatureTeacher(space.backbone_layers(), self.network, compute)
         if shared:
             share_weights(self.network)
         compute.prepare(self.network)
@@ -82,12 +91,15 @@ class Supernet:
         tensor = self.mix(gates, running, differentiable=True)
         with self._frozen():
             with self._compute.autocast():
-                loss = functional.cross_entropy(self.network(batch.images), batch.labels)
+                logits = self.network(batch.images)
+                loss = functional.cross_entropy(logits, batch.labels)
+                loss = self.teacher.taught(loss, batch.images, logits) if self.teacher else loss
             (gradient,) = torch.autograd.grad(loss, tensor)
-        return gradient.cpu().double().numpy()
+        return team.mean(gradient).cpu().double().numpy()
 
     def accuracy(self, choices: Sequence[int], batch: Batch) -> Tensor:
         """From 0 to 1, with the batch's own BatchNorm statistics, as those of no path are kept."""
         self.select(choices)
         with torch.no_grad(), self._compute.autocast():
-            return (self.network(batch.images).argmax(dim=1) == batch.labels).float().mean()
+            correct = self.network(batch.images).argmax(dim=1) == batch.labels
+        return team.mean(correct.float().mean())

@@ -27,6 +27,7 @@ class SearchTask:
     ) -> None:
         self.algorithm, self._loaders, self._compute = algorithm, loaders, compute
         self.learner = Learner(algorithm.supernet.network, config, compute)
+        self.learner.teacher = algorithm.supernet.teacher
 
     def step(self, step: Step) -> dict[str, Tensor]:
         algorithm, config = self.algorithm, self.algorithm.config

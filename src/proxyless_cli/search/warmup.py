@@ -1,9 +1,10 @@
 """The warm-up depends on neither latency nor limits, so the jobs of a sweep share it."""
 
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
-from proxyless_cli import cores
+from proxyless_cli import cores, team
 from proxyless_cli.storage import fingerprint
 from proxyless_cli.terminal import say
 from proxyless_cli.training.checkpoint import load_checkpoint, save_checkpoint
@@ -21,11 +22,12 @@ def warm_up(
         return
     relevant = {key: value for key, value in inputs.items() if not key.startswith(_LATER)}
     shared = sweep / f"warmup-{fingerprint(kind, relevant)}.pt"
-    with cores.one_at_a_time(shared):
-        if shared.exists():
+    with cores.one_at_a_time(shared) if team.leads() else nullcontext():
+        if state := team.from_leader(lambda: shared.exists() and load_checkpoint(shared)):
             say("Using the warm-up of another job of this sweep.")
-            loop.load_state_dict(load_checkpoint(shared))
+            loop.load_state_dict(state)
         else:
             loop.run(phase)
-            state = loop.state_dict()
-            save_checkpoint(shared, state | {"task": {"learner": state["task"]["learner"]}})
+            own = loop.state_dict()
+            own["task"] = {"learner": own["task"]["learner"]}
+            team.from_leader(lambda: save_checkpoint(shared, own))

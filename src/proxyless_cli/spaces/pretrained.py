@@ -1,16 +1,20 @@
 """A pretrained backbone, cut after some stage, in which every block may be pruned or skipped."""
 
+import copy
 from dataclasses import replace
 from typing import Any
 
-from torch import nn
+import torch
+from torch import Tensor, nn
 
 from proxyless_cli.architecture.backbones import Backbone, describe_backbone, trained_backbone
 from proxyless_cli.config import PretrainedSpaceConfig
 from proxyless_cli.ops.base import Op
+from proxyless_cli.ops.chain import use_kernels
 from proxyless_cli.ops.choice import Choice, MixedOp
 from proxyless_cli.ops.initialization import fill
 from proxyless_cli.ops.mobile import AddInput, Head, MBConv, Residual, without_residual
+from proxyless_cli.ops.refit import refit
 from proxyless_cli.spaces.space import Choices, SearchSpace
 
 # CPU runtimes work on blocks of up to this many channels, and pad the last one.
@@ -22,9 +26,11 @@ _LEAST_REDUCTION = 16
 PRUNINGS = [
     (1, True, 0),
     (1, False, 4),
-    (1, False, 8),
-    (0.75, False, 8),
-    (0.5, False, 8),
+    (0.75, False, 4),
+    (0.5, False, 4),
+    (0.375, False, 4),
+    (0.25, False, 4),
+    (0.25, False, 8),
     (0.25, False, 64),
 ]
 
@@ -73,6 +79,7 @@ class PretrainedSpace(SearchSpace):
         assert config.stages is not None
         self._config, backbone = config, describe_backbone(config.backbone)
         layers, self._kept = backbone.architecture.layers, backbone.stage_ends[config.stages - 1]
+        self._layers = layers[: self._kept]
         # The head starts as part of the first expansion that the cut removes.
         self._next = without_residual(layers[self._kept])
         widest = getattr(self._next, "middle", self._next.channels)
@@ -80,14 +87,32 @@ class PretrainedSpace(SearchSpace):
             Head(classes, hidden=width, activation=self._next.activation, eps=self._next.eps)
             for width in sorted({min(width, widest) for width in config.heads}, reverse=True)
         )
-        slots = [_slot(op, config) for op in layers[: self._kept]]
+        slots = [_slot(op, config) for op in self._layers]
         super().__init__([*slots, Choice(heads)], resolution)
 
-    def initialize(self, network: nn.Sequential) -> nn.Sequential:
+    def backbone_layers(self) -> nn.Sequential:
+        """A copy of the trained layers that the slots before the head stand for."""
         trained = trained_backbone(self._config.backbone, self._config.weights)
-        for ours, theirs in zip(network[:-1], trained, strict=False):
-            for block in _blocks(ours):
-                fill(block, *_blocks(theirs))
+        return copy.deepcopy(trained[: self._kept])
+
+    @torch.no_grad()
+    def initialize(self, network: nn.Sequential, images: Tensor) -> nn.Sequential:
+        """Layer by layer, so that each block also makes up for what those before it lost."""
+        trained = trained_backbone(self._config.backbone, self._config.weights)
+        backbone = self.backbone_layers()
+        for layers in (backbone, network):
+            use_kernels(layers.to(memory_format=torch.channels_last))
+        inputs = outputs = images
+        for op, ours, theirs in zip(self._layers, network, backbone, strict=False):
+            outputs = theirs(outputs)
+            blocks, (source,) = _blocks(ours), _blocks(theirs)
+            if not isinstance(without_residual(op), MBConv):
+                fill(blocks[0], source)
+            elif blocks:
+                wanted = outputs - inputs if isinstance(op, Residual) else outputs
+                refit(blocks, source, inputs, wanted)
+            inputs = ours(inputs)
+        use_kernels(network, False)
         (source,), (first, *others) = _blocks(trained[self._kept]), _blocks(network[-1])
         start = 2 if getattr(self._next, "first_kernel", None) else 0
         fill(first[:2], source[start : start + 2])

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from torch import nn
+from torch import Tensor, nn
 
 from proxyless_cli.architecture.network import Architecture
 from proxyless_cli.ops.base import Block, Op
@@ -77,8 +77,8 @@ class SearchSpace:
         )
         return Architecture(layers, self.template.resolution)
 
-    def initialize(self, network: nn.Sequential) -> nn.Sequential:
-        """Give the supernet, or one network of this space, its starting weights."""
+    def initialize(self, network: nn.Sequential, images: Tensor) -> nn.Sequential:
+        """Give the supernet, or one network of this space, starting weights that suit `images`."""
         return initialize(network)
 
     def costs(self, price: Callable[[Block], float], overhead: float = 0.0) -> Costs:

@@ -11,6 +11,7 @@ from typing import TypeVar
 import torch
 from torch import nn
 
+from proxyless_cli import team
 from proxyless_cli.config import TrainerConfig
 from proxyless_cli.errors import UserError
 from proxyless_cli.ops.chain import use_kernels
@@ -51,6 +52,12 @@ class Compute:
             raise UserError(f"PyTorch finds no {name} device here. Use trainer.accelerator=cpu.")
         if config.precision == "bf16" and name != "cuda":
             raise UserError("trainer.precision=bf16 needs CUDA; elsewhere it is slower.")
+        if name == "cuda" and config.processes > torch.cuda.device_count():
+            raise UserError(
+                f"trainer.processes can be at most {torch.cuda.device_count()}, one a GPU."
+            )
+        if name == "mps" and team.size() > 1:
+            raise UserError("MPS trains in one process. Use trainer.processes=1.")
         self.config, self.device = config, torch.device(name)
         if name == "cpu":
             _tune_allocator()

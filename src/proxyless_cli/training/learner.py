@@ -1,12 +1,15 @@
 """A network with its optimiser: the weight step of warm-up, search and retraining."""
 
 import math
+import warnings
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.nn.parallel import DistributedDataParallel
 
+from proxyless_cli import team
 from proxyless_cli.config import OptimizerConfig
 from proxyless_cli.data.batches import Batch
 from proxyless_cli.training.compute import Compute
@@ -42,6 +45,14 @@ class Learner:
     def __init__(self, network: nn.Module, config: OptimizerConfig, compute: Compute) -> None:
         self.network, self._config, self._compute = compute.prepare(network), config, compute
         self._optimizer = _make_optimizer(network, config, fused=compute.device.type != "mps")
+        self._forward = network
+        if team.size() > 1:
+            # A hint that 1x1 kernels set off wrongly, and a name that older PyTorch needs.
+            warnings.filterwarnings("ignore", "Grad strides do not match|`broadcast_buffers`")
+            # All ranks run the same paths, so the other paths' gradients stay None.
+            self._forward = DistributedDataParallel(
+                network, broadcast_buffers=False, find_unused_parameters=True
+            )
 
     def _schedule(self, progress: float) -> float:
         ramp = min(1.0, progress / self._config.ramp) if self._config.ramp else 1.0
@@ -52,10 +63,10 @@ class Learner:
         for group in self._optimizer.param_groups:
             group["lr"] = peak * lr_factor * group["lr_factor"] * self._schedule(progress)
         with self._compute.autocast():
-            logits = self.network(batch.images)
+            logits = self._forward(batch.images)
             smoothing = self._config.label_smoothing
             loss = functional.cross_entropy(logits, batch.labels, label_smoothing=smoothing)
-            taught = (loss + self.teacher.loss(batch.images, logits)) / 2 if self.teacher else loss
+            taught = self.teacher.taught(loss, batch.images, logits) if self.teacher else loss
         taught.backward()
         self._optimizer.step()
         # Gradients go back to None, so momentum and decay skip the paths that the next step omits.

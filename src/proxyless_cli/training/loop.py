@@ -1,24 +1,21 @@
 """The loop that drives warm-up, search and retraining, and can stop and resume at any step."""
 
-import signal
-import threading
 import time
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import torch
 
-from proxyless_cli import cores
+from proxyless_cli import cores, team
 from proxyless_cli.config import TrainerConfig
 from proxyless_cli.errors import UserError
 from proxyless_cli.run_files import CHECKPOINT
 from proxyless_cli.terminal import progress
 from proxyless_cli.training.checkpoint import is_finite, load_checkpoint, save_checkpoint
 from proxyless_cli.training.metrics import MetricsLog
+from proxyless_cli.training.signals import deferred_signals
 
 # Epochs shorter than this do not each get a checkpoint.
 _LEAST_CHECKPOINT_SECONDS = 10
@@ -63,27 +60,6 @@ class Task(Protocol):
     def load_state_dict(self, state: dict[str, Any]) -> None: ...
 
 
-@contextmanager
-def _noting_signals() -> Iterator[list[int]]:
-    """The first Ctrl-C or SIGTERM lets the step finish. A second acts at once."""
-    received: list[int] = []
-    in_main = threading.current_thread() is threading.main_thread()
-    numbers = (signal.SIGINT, signal.SIGTERM) if in_main else ()
-    previous = {number: signal.getsignal(number) for number in numbers}
-
-    def note(number: int, frame: object) -> None:
-        received.append(number)
-        signal.signal(number, previous[signal.Signals(number)])
-
-    for number in numbers:
-        signal.signal(number, note)
-    try:
-        yield received
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)
-
-
 class Loop:
     """`inputs` describes the settings and data; a checkpoint made from others is refused."""
 
@@ -97,8 +73,8 @@ class Loop:
         self._sums: dict[str, torch.Tensor] = {}
         self._saved_at = time.monotonic()
         self._metrics.restore([])
-        if self._path.exists():
-            self._resume(load_checkpoint(self._path))
+        if state := team.from_leader(lambda: self._path.exists() and load_checkpoint(self._path)):
+            self._resume(state)
 
     def _resume(self, state: dict[str, Any]) -> None:
         before = state["inputs"]
@@ -126,13 +102,18 @@ class Loop:
             kept = f" The last good checkpoint, {self._path}, is kept." * self._path.exists()
             raise UserError(f"Training diverged to NaN or infinity. Lower optimizer.lr.{kept}")
 
+    def _pool_sums(self) -> None:
+        self._sums = {name: team.mean(total) for name, total in self._sums.items()}
+
     def _save(self) -> None:
+        self._pool_sums()
         state = self.state_dict()
-        self._require_finite(state)
-        save_checkpoint(self._path, state)
+        team.from_leader(lambda: self._require_finite(state))
+        team.from_leader(lambda: save_checkpoint(self._path, state))
         self._saved_at = time.monotonic()
 
     def _end_epoch(self, phase: Phase, epoch: int) -> None:
+        self._pool_sums()
         self._require_finite(self._sums)
         means = {name: total.item() / phase.steps_per_epoch for name, total in self._sums.items()}
         self._sums = {}
@@ -141,10 +122,10 @@ class Loop:
 
     def run(self, phase: Phase) -> None:
         first = self._done.get(phase.name, 0)
-        with _noting_signals() as signals, progress(phase.name, phase.steps, first) as advance:
+        with deferred_signals() as signals, progress(phase.name, phase.steps, first) as advance:
             for number in range(first, phase.steps):
                 step = Step(phase, (self._seed,), number)
-                torch.manual_seed(step.rng("dropout").integers(2**62))
+                torch.manual_seed(step.rng("dropout").integers(2**62) + team.rank())
                 for name, value in self._task.step(step).items():
                     self._sums[name] = value + self._sums.get(name, 0)
                 self._done[phase.name] = number + 1
@@ -153,9 +134,10 @@ class Loop:
                 if not into_epoch:
                     self._end_epoch(phase, epoch)
                     due = 0 if self.finished(phase) else min(due, _LEAST_CHECKPOINT_SECONDS)
-                if signals or time.monotonic() - self._saved_at >= due:
+                signalled = len(signals)
+                if team.anywhere(bool(signalled) or time.monotonic() - self._saved_at >= due):
                     self._save()
-                if signals:
-                    raise KeyboardInterrupt
+                for _ in range(signalled):
+                    signals.pop(0)()
                 advance()
                 cores.offer()

@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
+from proxyless_cli import team
 from proxyless_cli.errors import UserError
 from proxyless_cli.run_files import METRICS
 from proxyless_cli.storage import write_text
@@ -20,10 +21,10 @@ _SHOWN = {
 
 class MetricsLog:
     def __init__(self, folder: Path, tensorboard: bool) -> None:
-        self._path = folder / METRICS
+        self._path = folder / METRICS if team.leads() else None
         self.rows: list[dict[str, Any]] = []
         self._board = None
-        if tensorboard:
+        if tensorboard and self._path:
             try:
                 from torch.utils.tensorboard import SummaryWriter
             except ImportError as error:
@@ -32,7 +33,8 @@ class MetricsLog:
 
     def restore(self, rows: list[dict[str, Any]]) -> None:
         self.rows = []
-        write_text(self._path, "")
+        if self._path:
+            write_text(self._path, "")
         for row in rows:
             self._record(row)
 
@@ -43,6 +45,8 @@ class MetricsLog:
 
     def _record(self, row: dict[str, Any]) -> None:
         self.rows.append(row)
+        if self._path is None:
+            return
         with self._path.open("a", encoding="utf-8") as file:
             file.write(json.dumps(row) + "\n")
         if self._board is not None:

@@ -2,8 +2,10 @@
 
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
+from proxyless_cli import team
 from proxyless_cli.config import OptimizerConfig
 from proxyless_cli.data.dataset import Loaders
 from proxyless_cli.ops.tree import DropPath
@@ -16,6 +18,20 @@ from proxyless_cli.training.scoring import recalibrate, score
 CALIBRATION_IMAGES = 2000
 # Enough for a curve or a trial.
 QUICK_CALIBRATION_IMAGES = 256
+_SAMPLE_PIXELS = 256 * 96**2
+
+
+def sample_images(loaders: Loaders) -> Tensor:
+    """On the CPU, for fitting starting weights: a few hundred small images, or fewer large ones."""
+
+    def draw() -> Tensor:
+        batches = [loaders.train.random((0,), 0).images.cpu()]
+        count = min(QUICK_CALIBRATION_IMAGES, max(32, _SAMPLE_PIXELS // batches[0][0, 0].numel()))
+        for number in range(1, count // loaders.train.size):
+            batches.append(loaders.train.random((0,), number).images.cpu())
+        return torch.cat(batches)[:count]
+
+    return team.from_leader(draw)
 
 
 def calibrate(network: nn.Module, loaders: Loaders, compute: Compute, images: int) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +10,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from proxyless_cli import cores
+from proxyless_cli import cores, team
 from proxyless_cli.data.batches import Batch
 from proxyless_cli.training.compute import Compute
 
@@ -39,12 +40,15 @@ def inference(network: nn.Module, compute: Compute) -> Iterator[None]:
 
 def score(network: nn.Module, batches: Iterable[Batch], compute: Compute) -> Score:
     rows = []
+    team.average_statistics(network)
     with inference(network, compute):
         for images, labels in batches:
             logits = network(images).float()
             losses = functional.cross_entropy(logits, labels, reduction="none")
             rows.append((losses, labels, logits.argmax(dim=1)))
-    losses, labels, predictions = (torch.cat(column).cpu() for column in zip(*rows, strict=True))
+    shares = team.gather([[tensor.cpu() for tensor in row] for row in rows])
+    columns = zip(*chain.from_iterable(shares), strict=True)
+    losses, labels, predictions = map(torch.cat, columns)
     return Score(losses.mean().item(), labels.numpy(), predictions.numpy())
 
 
@@ -59,3 +63,4 @@ def recalibrate(network: nn.Module, batches: Iterable[Batch], compute: Compute) 
             cores.offer()
     for norm, momentum in norms.items():
         norm.momentum = momentum
+    team.average_statistics(network)

@@ -1,0 +1,95 @@
+"""More than one process: `trainer.processes`, and torchrun nodes on loopback."""
+
+import os
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from helpers import COMMAND, QUICK_PROFILE, TINY, read, read_metrics, run, signalling_plugin
+
+# Each rank leaves its final state in rank-N.pt.
+WITNESS = """
+import os, torch
+from proxyless_cli.training.loop import Loop
+
+def run(self, phase, original=Loop.run):
+    original(self, phase)
+    torch.save(self.state_dict()["task"], f"rank-{os.environ.get('RANK', 0)}.pt")
+
+Loop.run = run
+"""
+TWO = "trainer.processes=2"
+
+
+@pytest.fixture
+def witness():
+    Path("witness.py").write_text(WITNESS)
+    return "plugin=witness.py"
+
+
+def assert_ranks_agree():
+    torch.testing.assert_close(torch.load("rank-0.pt"), torch.load("rank-1.pt"), rtol=0, atol=0)
+
+
+def proxyless(*arguments):
+    return subprocess.run([*COMMAND, *map(str, arguments)], capture_output=True, text=True)
+
+
+@pytest.mark.parametrize("algorithm", ["gradient", "reinforce"])
+def test_two_processes_search_in_step(algorithm, witness, tmp_path):
+    arguments = [*TINY, *QUICK_PROFILE, f"algorithm={algorithm}", "budget_ms=9"]
+    done = proxyless("search", *arguments, TWO, witness, "out=s")
+    assert (done.returncode, done.stderr) == (0, "")
+    assert done.stdout.count("Search finished") == 1
+    assert_ranks_agree()
+    assert torch.load("rank-1.pt")["algorithm"]["alphas"]["values"].any()
+    assert len(read_metrics(tmp_path / "s")) == 3
+
+
+def test_two_torchrun_nodes_learn_as_one_process_and_count_each_image_once(witness, tmp_path):
+    run("search", "s", *TINY, "hardware=none", "algorithm=random")
+    arguments = ["arch=s", "data.samples=null", "data.batch_size=33", "epochs=5"]
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nnodes=2", "--nproc-per-node=1"]
+    torchrun += ["--master-addr=127.0.0.1", f"--master-port={port}"]
+    environment = os.environ | {
+        "OMP_NUM_THREADS": "1",
+        "GLOO_SOCKET_IFNAME": socket.if_indextoname(1),
+    }
+    nodes = [
+        subprocess.Popen(
+            [*torchrun, f"--node-rank={n}", "-m", "proxyless_cli", "retrain", *arguments, witness],
+            env=environment,
+        )
+        for n in range(2)
+    ]
+    assert [node.wait(300) for node in nodes] == [0, 0]
+    assert_ranks_agree()
+    (folder,) = (tmp_path / "outputs").iterdir()
+    together, alone = read(folder / "result.json"), run("retrain", "alone", *arguments)
+    assert together["top1"] > max(70, alone["top1"] - 8)
+    assert together["confusion"] == run("evaluate", "e", f"model={folder}")["confusion"]
+
+
+def test_two_processes_stop_together_and_resume_bit_for_bit(tmp_path):
+    arguments = ["search", *TINY, "hardware=mobile", TWO]
+    assert proxyless(*arguments, "out=whole").returncode == 0
+    stopped = proxyless(*arguments, signalling_plugin("SIGTERM", 13), "out=stopped")
+    assert (stopped.returncode, stopped.stderr) == (130, "")
+    assert proxyless("search", "resume=stopped").returncode == 0
+    weights = (tmp_path / name / "inherited.safetensors" for name in ("whole", "stopped"))
+    assert len({path.read_bytes() for path in weights}) == 1
+
+
+def test_a_mistake_is_reported_once_and_a_death_is_noticed():
+    refused = proxyless("search", *TINY, "hardware=none", TWO, "data.batch_size=3")
+    assert refused.stderr.count("too small for 2 processes") == 1
+    killed = proxyless("search", *TINY, "hardware=none", TWO, signalling_plugin("SIGKILL", 3, 1))
+    assert (killed.returncode, killed.stderr) == (
+        1,
+        "Error: Another process of this run stopped.\n",
+    )
