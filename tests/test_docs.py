@@ -13,6 +13,7 @@ from PIL import Image
 
 from proxyless_cli.cli import main
 from proxyless_cli.commands.catalog import COMMANDS, GROUPS, all_keys, options_of
+from proxyless_cli.runtimes.formats import LiteRt
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 INTRODUCTION = """# Config reference
@@ -91,6 +92,8 @@ def test_the_commands_of_a_page_run_at_a_small_size(page, tmp_path):
         "evaluate": ["data.resolution=8"],
     }
     for command, *arguments in commands_of(page):
+        if "litert" in str(arguments) and not LiteRt.is_installed():
+            continue
         # A folder's default space would download its backbones.
         offline = ["space=small"] * (command == "search" and "data=folder" in arguments)
         assert main([command, *arguments, *offline, *smaller.get(command, [])]) == 0
@@ -99,7 +102,7 @@ def test_the_commands_of_a_page_run_at_a_small_size(page, tmp_path):
 def test_the_application_example_names_the_class(trained):
     run("export", "runs/e", f"model={trained / 'r'}", "hardware=none")
     Image.new("RGB", (60, 40), COLOURS["green"]).save("photo.jpg")
-    (script,) = blocks(ROOT / "docs" / "runs.md", "python")
+    (script,) = blocks(ROOT / "docs" / "export.md", "python")
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "green\n"
 
 
