@@ -1,5 +1,6 @@
 """The pretrained space, on randomly initialised backbones, so that no download is needed."""
 
+from copy import deepcopy
 from pathlib import Path
 
 import pytest
@@ -9,7 +10,11 @@ import torch
 import yaml
 from helpers import QUICK_PROFILE, cpu, randomized, read, read_metrics, run, write_images
 
-from proxyless_cli.architecture.backbones import describe_backbone, trained_backbone
+from proxyless_cli.architecture.backbones import (
+    describe_backbone,
+    equalize_filters,
+    trained_backbone,
+)
 from proxyless_cli.commands.models import read_blueprint, read_model
 from proxyless_cli.commands.stored_settings import load_settings
 from proxyless_cli.config import BACKBONES, PretrainedSpaceConfig
@@ -93,10 +98,12 @@ def test_a_block_whose_channels_come_in_twins_loses_nothing_at_half_width():
     assert errors[0] < 0.03 < 0.5 < errors[1]
 
 
-def test_every_backbone_has_filters_of_one_length(backbones):
-    network = trained_backbone(SMALL, backbones[SMALL][1])
+def test_filters_are_scaled_to_one_length_and_compute_the_same(backbones):
+    original, images = trained_backbone(SMALL, backbones[SMALL][1]), torch.randn(2, 3, 32, 32)
+    equalize_filters(network := deepcopy(original))
     for conv in (network[0][0], network[2][3]):
         assert conv.weight.square().sum().item() == pytest.approx(len(conv.weight), rel=1e-3)
+    torch.testing.assert_close(network[:5](images), original[:5](images), atol=1e-4, rtol=1e-3)
 
 
 def test_a_folder_and_a_budget_choose_among_backbones_that_can_be_priced(photos, tmp_path, capsys):
@@ -159,8 +166,7 @@ def test_a_whole_backbone_is_fine_tuned_from_a_local_file(backbones, tmp_path):
         "optimizer.lr=1e-9",
     )
     stem = safetensors.torch.load_file("r/model.safetensors")["0.0.weight"]
-    theirs = model.conv_stem.weight
-    torch.testing.assert_close(stem / stem.norm(), theirs / theirs.norm(), atol=1e-5, rtol=0)
+    torch.testing.assert_close(stem, model.conv_stem.weight, atol=1e-5, rtol=0)
 
 
 def test_without_the_hub_the_error_gives_both_ways_on(refusal, monkeypatch):

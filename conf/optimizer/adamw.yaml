@@ -5,5 +5,5 @@ defaults:
 
 name: adamw
 scratch_lr: 0.004
-finetune_lr: 0.002
+finetune_lr: 0.0005
 weight_decay: 0.05

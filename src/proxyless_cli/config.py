@@ -272,9 +272,7 @@ class OptimizerConfig(Checked):
     name: str = setting(MISSING, "Updates the weights", options=("sgd", "adamw"))
     lr: float | None = setting(None, "Peak of the cosine schedule; null is one of these", above=0)
     scratch_lr: float = setting(0.1, "Default `lr` from random weights", above=0)
-    finetune_lr: float = setting(
-        0.003, "Default `lr` from trained weights; 2.5 times it if pruned", above=0
-    )
+    finetune_lr: float = setting(0.003, "Base of the default `lr` from trained weights", above=0)
     classifier_lr_factor: float | None = setting(
         None, "The classifier's rate over `lr`; null is 10 from trained weights, else 1", above=0
     )

@@ -105,7 +105,8 @@ def _timm_model(name: str, weights: str | None) -> nn.Module:
     return model
 
 
-def _equalize_filters(network: nn.Module) -> None:
+@torch.no_grad()
+def equalize_filters(network: nn.Module) -> None:
     """Scale each convolution before a BatchNorm to filters of length 1. The function is unchanged.
 
     Backbones come with lengths of 0.2 to 2, so the same learning rate would not suit them all.
@@ -128,5 +129,4 @@ def trained_backbone(name: str, weights: str | None) -> nn.Sequential:
     with torch.random.fork_rng(devices=[]):
         network = describe_backbone(name).architecture.build().eval()
         copy_weights(network, _timm_model(name, weights).modules())
-    _equalize_filters(network)
     return network

@@ -15,8 +15,8 @@ from proxyless_cli.commands.figures import (
 from proxyless_cli.commands.models import Blueprint, open_blueprint, read_blueprint
 from proxyless_cli.commands.run import Run, shown
 from proxyless_cli.commands.starting_point import (
+    finetuning_rate,
     inherit_weights,
-    is_pruned,
     open_teacher,
     settle_teacher,
 )
@@ -68,7 +68,7 @@ def execute(run: Run) -> None:
     inherits = not settings.resume and inherit_weights(run, blueprint, network, dataset.card)
     settle_teacher(run, blueprint, inherits)
     if inherits:
-        use_finetuning_defaults(settings, run.told, pruned=is_pruned(run, blueprint))
+        use_finetuning_defaults(settings, run.told, finetuning_rate(run, blueprint))
         say(f"Fine-tuning trained weights with {settings.optimizer.name}.")
         usual_epochs = _FINETUNE_SHARE * settings.data.retrain_epochs
         settings.epochs = settings.epochs or dataset.epochs(usual_epochs)

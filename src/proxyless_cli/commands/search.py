@@ -30,7 +30,7 @@ from proxyless_cli.search.task import SEARCH, WARMUP, SearchTask
 from proxyless_cli.search.trial import LONG, try_out
 from proxyless_cli.search.warmup import warm_up
 from proxyless_cli.spaces import make_space
-from proxyless_cli.spaces.pretrained import PretrainedSpace
+from proxyless_cli.spaces.pretrained import PRUNED_RATE, PretrainedSpace
 from proxyless_cli.spaces.space import Choices, SearchSpace
 from proxyless_cli.terminal import say, summarize
 from proxyless_cli.training.compute import Compute
@@ -87,7 +87,7 @@ def _settle_backbone(run: Run, dataset: Dataset, target: Target, compute: Comput
     """Writes the choice into the settings, so that a resumed run does not make it again."""
     settings: Any = run.settings
     if not settings.resume:
-        use_finetuning_defaults(settings, run.told, pruned=True)
+        use_finetuning_defaults(settings, run.told, PRUNED_RATE)
     audition = Audition(settings, dataset, target, compute)
     by_lot = not ALGORITHMS[settings.algorithm.name].trains_weights
     settings.space, resolution = team.from_leader(lambda: audition.winner(by_lot))

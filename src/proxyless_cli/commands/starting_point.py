@@ -14,20 +14,28 @@ from proxyless_cli.commands.stored_settings import load_settings
 from proxyless_cli.config import BACKBONES
 from proxyless_cli.errors import UserError
 from proxyless_cli.run_files import ARCHITECTURE, INHERITED, RESULT, WEIGHTS
-from proxyless_cli.spaces.pretrained import PretrainedSpace
+from proxyless_cli.spaces.pretrained import PRUNED_RATE, PretrainedSpace
 from proxyless_cli.storage import read_json
 from proxyless_cli.training.compute import Compute
 from proxyless_cli.training.distillation import FeatureTeacher, OutputTeacher, Teacher
+
+# Their filters are about five times as long as the other backbones'.
+_RATES = {"mobilenetv2_100": 2, "mobilenetv3_large_100": 2}
 
 
 def _is_pretrained_search(folder: Path) -> bool:
     return (folder / RESULT).is_file() and bool(read_json(folder / RESULT).get("pretrained"))
 
 
-def is_pruned(run: Run, blueprint: Blueprint) -> bool:
+def _is_pruned(run: Run, blueprint: Blueprint) -> bool:
     """Whether inherited weights would be those that a search cut from a backbone."""
     folder = blueprint.folder
     return not run.settings.weights and folder is not None and _is_pretrained_search(folder)
+
+
+def finetuning_rate(run: Run, blueprint: Blueprint) -> float:
+    """Times `optimizer.finetune_lr`."""
+    return PRUNED_RATE if _is_pruned(run, blueprint) else _RATES.get(blueprint.name or "", 1)
 
 
 def _inherited(run: Run, blueprint: Blueprint) -> tuple[nn.Module, tuple[str, ...]] | None:
@@ -68,7 +76,9 @@ def settle_teacher(run: Run, blueprint: Blueprint, inherits: bool) -> None:
     """Writes what `auto` stands for into the settings, so that a resumed run has the same."""
     settings = run.settings
     if settings.teacher == "auto":
-        settings.teacher = str(blueprint.folder) if inherits and is_pruned(run, blueprint) else None
+        settings.teacher = (
+            str(blueprint.folder) if inherits and _is_pruned(run, blueprint) else None
+        )
     settings.teacher = settings.teacher and str(Path(settings.teacher).absolute())
 
 

@@ -120,12 +120,10 @@ def inherit(settings: Settings, told: set[str], folder: Path) -> None:
         _replace_default(settings, told, group, get(stored, group))
 
 
-def use_finetuning_defaults(settings: Any, told: set[str], pruned: bool) -> None:
+def use_finetuning_defaults(settings: Any, told: set[str], rate: float) -> None:
     """AdamW, because SGD is unstable on pruned pretrained blocks."""
     _replace_default(settings, told, "optimizer", _option("optimizer", "adamw"))
-    # A pruned network has further to go.
-    usual = settings.optimizer.finetune_lr * (2.5 if pruned else 1)
-    settings.optimizer.lr = settings.optimizer.lr or usual
+    settings.optimizer.lr = settings.optimizer.lr or rate * settings.optimizer.finetune_lr
     # The classifier alone starts from nothing.
     settings.optimizer.classifier_lr_factor = settings.optimizer.classifier_lr_factor or 10.0
 

@@ -7,7 +7,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from proxyless_cli.architecture.backbones import Backbone, describe_backbone, trained_backbone
+from proxyless_cli.architecture.backbones import (
+    Backbone,
+    describe_backbone,
+    equalize_filters,
+    trained_backbone,
+)
 from proxyless_cli.config import PretrainedSpaceConfig
 from proxyless_cli.ops.base import Op
 from proxyless_cli.ops.chain import use_kernels
@@ -17,6 +22,8 @@ from proxyless_cli.ops.mobile import AddInput, Head, MBConv, Residual, without_r
 from proxyless_cli.ops.refit import refit
 from proxyless_cli.spaces.space import Choices, SearchSpace
 
+# Times `finetune_lr`. A pruned network has far to go, and its filters are scaled to length 1.
+PRUNED_RATE = 10
 # CPU runtimes work on blocks of up to this many channels, and pad the last one.
 _CHANNEL_BLOCK = 16
 # A cut keeps the backbone at least until the image has shrunk this much.
@@ -90,16 +97,22 @@ class PretrainedSpace(SearchSpace):
         slots = [_slot(op, config) for op in self._layers]
         super().__init__([*slots, Choice(heads)], resolution)
 
+    def _trained(self, count: int) -> nn.Sequential:
+        layers = copy.deepcopy(
+            trained_backbone(self._config.backbone, self._config.weights)[:count]
+        )
+        equalize_filters(layers)
+        return layers
+
     def backbone_layers(self) -> nn.Sequential:
         """A copy of the trained layers that the slots before the head stand for."""
-        trained = trained_backbone(self._config.backbone, self._config.weights)
-        return copy.deepcopy(trained[: self._kept])
+        return self._trained(self._kept)
 
     @torch.no_grad()
     def initialize(self, network: nn.Sequential, images: Tensor) -> nn.Sequential:
         """Layer by layer, so that each block also makes up for what those before it lost."""
-        trained = trained_backbone(self._config.backbone, self._config.weights)
-        backbone = self.backbone_layers()
+        trained = self._trained(self._kept + 1)
+        backbone = trained[:-1]
         for layers in (backbone, network):
             use_kernels(layers.to(memory_format=torch.channels_last))
         inputs = outputs = images
@@ -113,7 +126,7 @@ class PretrainedSpace(SearchSpace):
                 refit(blocks, source, inputs, wanted)
             inputs = ours(inputs)
         use_kernels(network, False)
-        (source,), (first, *others) = _blocks(trained[self._kept]), _blocks(network[-1])
+        (source,), (first, *others) = _blocks(trained[-1]), _blocks(network[-1])
         start = 2 if getattr(self._next, "first_kernel", None) else 0
         fill(first[:2], source[start : start + 2])
         # A random classifier's first gradients would wreck the trained features.
