@@ -24,7 +24,7 @@ INSTANT = [*TINY, "algorithm=random", "hardware=none"]
         ("search epochs=many", "'many'"),
         ("search epochs=0", "epochs must be at least 1"),
         ("search lambda2=nan", "finite"),
-        ("search lambda2=1,2", "multirun"),
+        ("search lambda2=1,2", "add -m"),
         ("search --epochs 3", "KEY=VALUE"),
         ("search --budget-ms 3", "Did you mean budget_ms=VALUE?"),
         ("search --multrun", "Did you mean --multirun?"),

@@ -11,7 +11,7 @@ from torch import nn
 from proxyless_cli.errors import UserError
 from proxyless_cli.ops.base import Shape
 from proxyless_cli.ops.primitives import Pool
-from proxyless_cli.runtimes.formats import LiteRt
+from proxyless_cli.runtimes.formats import FORMATS, LiteRt
 
 RUNTIMES = ["onnx", pytest.param("litert", marks=needs_litert)]
 
@@ -46,7 +46,7 @@ def test_int8_is_profiled_searched_and_exported_as_it_was_timed(runtime, trained
     run("search", "s", *TINY, *target, "algorithm=random")
     assert read(tmp_path / "s" / "profile.json")["device"]["precision"] == "int8"
     result = run("export", "e", f"model={trained / 'r'}", "hardware.profile=s")
-    assert (result["format"], result["precision"]) == (runtime, "int8")
+    assert (result["file"], result["precision"]) == (FORMATS[runtime].file, "int8")
     assert result["float32_top1"] == read(trained / "r" / "result.json")["top1"]
     assert result["top1"] > 90
     assert 1e-4 < result["max_abs_error"] < 0.5
@@ -64,7 +64,9 @@ def test_without_the_extra_litert_is_refused_but_phones_are_estimated(
 ):
     monkeypatch.setattr(LiteRt, "is_installed", classmethod(lambda _: False))
     assert ".[litert]" in refusal("export", f"model={trained / 'r'}", "format=litert")
-    assert run("export", "e", f"model={trained / 'r'}", "hardware=mobile")["format"] == "onnx"
+    assert run("export", "e", f"model={trained / 'r'}", "hardware=mobile")["file"] == "model.onnx"
+    run("evaluate", "scored", f"model={trained / 'r'}", "hardware=none")
+    assert len(run("report", "page", "run=.")["runs"]) == 1
 
 
 @needs_litert

@@ -53,7 +53,7 @@ def test_each_form_of_the_statistics_is_read(line, ms):
         ({"A1": "unauthorized"}, [], "allow USB debugging"),
         ({"A1": "no permissions (missing udev rules?); see [url]"}, [], "lacks permission"),
         ({"A1": "device"}, ["device.serial=C3"], "no device with serial C3, only: A1"),
-        ({"A1": "device"}, ["device.benchmark=null"], "needs device.benchmark"),
+        ({"A1": "device"}, ["device.benchmark=null"], "needs the benchmark key"),
     ],
 )
 def test_a_phone_that_cannot_be_used_is_explained(devices, arguments, message, refusal):
@@ -61,7 +61,7 @@ def test_a_phone_that_cannot_be_used_is_explained(devices, arguments, message, r
     assert message in refusal("profile", *PHONE, *arguments)
 
 
-def test_the_chosen_phone_is_profiled_on_the_chosen_cores_and_left_clean(tmp_path):
+def test_the_chosen_phone_is_profiled_on_the_chosen_cores_and_left_clean(tmp_path, capsys):
     script({"A1": "device", "B2": "device"})
     chosen = ["device.serial=B2", "device.threads=2", "device.cores=[4,5]"]
     assert run("profile", "p", *PHONE, *SPACE, *chosen)["drift_pct"] == 0
@@ -69,6 +69,7 @@ def test_the_chosen_phone_is_profiled_on_the_chosen_cores_and_left_clean(tmp_pat
     device = read(tmp_path / "p" / "profile.json")["device"]
     assert (device["name"], device["runtime"], device["cores"]) == ("Pixel 8", "LiteRT", [4, 5])
     assert "B2" not in (tmp_path / "p" / "profile.json").read_text()
+    assert "hardware.serial=B2" in capsys.readouterr().out
     assert not list(tmp_path.glob("phone/data/local/tmp/*"))
 
 
@@ -103,6 +104,18 @@ def test_a_search_measures_on_the_phone_and_later_commands_do_not_need_it():
     before = len(timings())
     retrain = run("retrain", "r", "arch=s", "epochs=1")
     assert (retrain["predicted_ms"], retrain["measured_ms"]) == (search["predicted_ms"], None)
-    assert run("export", "e", "model=r")["format"] == "litert"
+    assert run("export", "e", "model=r")["file"] == "model.tflite"
     assert len(timings()) == before
     assert run("export", "timed", "model=r", phone[1])["measured_ms"] > 0
+
+
+def test_a_model_trained_for_a_phone_is_exported_without_it():
+    phone = ["hardware=mobile", "hardware.benchmark=it's a tool", "hardware.precision=int8"]
+    run("retrain", "r", "arch=mobilenet_v2", "width=0.1", *TINY_DATA, "epochs=1", *phone)
+    script({})
+    result = run("export", "e", "model=r")
+    assert (result["file"], result["precision"], result["measured_ms"]) == (
+        "model.tflite",
+        "int8",
+        None,
+    )

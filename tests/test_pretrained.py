@@ -139,18 +139,20 @@ def test_retraining_continues_from_the_search(start, inherits, photos):
     assert torch.allclose(searched["0.0.weight"], final["0.0.weight"], atol=1e-5) == inherits
 
 
-def test_the_backbone_teaches_its_features_unless_told_not_to(photos, refusal):
+def test_the_backbone_teaches_its_features_unless_told_not_to(photos, monkeypatch):
     one = [f"space.backbone={SMALL}", "space.stages=3", "data.resolution=32", "max_macs=400000"]
     run("search", "s", *photos, *QUICK, *one, "algorithm=random", "hardware=none")
-    errors = []
+    errors, teacher_layers = [], trained_backbone(SMALL, None)[:7]
+    # The search's folder holds all that its retraining needs.
+    trained_backbone.cache_clear()
+    monkeypatch.delattr("proxyless_cli.architecture.backbones._timm_model")
     for name, teacher in (("taught", "auto"), ("alone", "null")):
         run("retrain", name, "arch=s", "epochs=8", f"teacher={teacher}")
         model = read_model(read_blueprint(Path(name, "architecture.json")), Path(name, WEIGHTS))
         images = sample_images(open_dataset(load_settings(Path(name))[1].data, 32).load(CPU, False))
         features = model.network.train()[:-1](images)
-        errors.append((features - trained_backbone(SMALL, None)[:7](images)).std())
+        errors.append((features - teacher_layers(images)).std())
     assert errors[0] < errors[1]
-    assert "only the network it found" in refusal("retrain", "arch=mobilenet_v2", "teacher=s")
 
 
 def test_a_whole_backbone_is_fine_tuned_from_a_local_file(backbones, tmp_path):

@@ -1,6 +1,7 @@
 """More than one process: `trainer.processes`, and torchrun nodes on loopback."""
 
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -93,3 +94,8 @@ def test_a_mistake_is_reported_once_and_a_death_is_noticed():
         1,
         "Error: Another process of this run stopped.\n",
     )
+
+
+def test_a_process_that_cannot_start_is_noticed(refusal, monkeypatch):
+    monkeypatch.setattr(sys, "executable", shutil.which("false"))
+    assert "Another process" in refusal("search", *TINY, "hardware=none", TWO)

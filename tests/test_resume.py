@@ -87,3 +87,13 @@ def test_nan_stops_the_run_and_keeps_the_last_good_checkpoint(monkeypatch, refus
     assert "NaN" in refusal(*SEARCH, "trainer.checkpoint_seconds=0", "out=s")
     assert torch.load("s/checkpoint.pt")["done"] == {"warm-up": 8, "search": 2}
     assert main(["search", "resume=s"]) == 0
+
+
+def test_a_signal_during_the_last_checkpoint_of_a_phase_stops_the_run(monkeypatch):
+    def save(*arguments, original=torch.save):
+        os.kill(os.getpid(), signal.SIGTERM)
+        original(*arguments)
+
+    monkeypatch.setattr(torch, "save", save)
+    assert main([*RETRAIN, "out=r"]) == 130
+    assert torch.load("r/checkpoint.pt")["done"]

@@ -5,5 +5,6 @@ defaults:
   - _self_
 
 name: mobile
+profile: pixel1
 runtime: litert
 rounds: 3

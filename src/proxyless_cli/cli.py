@@ -43,9 +43,12 @@ def _explain(error: BaseException) -> str:
     if isinstance(error, MissingConfigException) and error.options:
         group, _, option = str(error.missing_cfg_file).rpartition("/")
         known = [name for name in error.options if not name.startswith("base_")]
-        return f"There is no {group}={option}. {suggestion(option, known)}"
+        own = " For an option of your own, add --config-dir FOLDER."
+        return f"There is no {group}={option}. {suggestion(option, known)}{own}"
+    if several := re.search(r"Ambiguous value for argument '(.*)'", str(error)):
+        return f"{several[1]} has several values. To sweep over them, add -m."
     lines = f"{error}\n{error.__cause__ or ''}".splitlines()
-    noise = re.compile(r"To append|See https|\s*(reference|object)_type|\s*$")
+    noise = re.compile(r"To append|See https|\s*(reference|object)_type|\s*full_key|\s*$")
     return "\n".join(dict.fromkeys(line for line in lines if not noise.match(line)))
 
 

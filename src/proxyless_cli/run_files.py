@@ -16,6 +16,7 @@ PREDICTIONS = "predictions.csv"
 PROFILE = "profile.json"
 REPORT = "report.html"
 RESULT = "result.json"
+TEACHER = "teacher.safetensors"
 TORCH = "model.pt2"
 WEIGHTS = "model.safetensors"
 # Hydra writes this at the top of a sweep, whose jobs are numbered subfolders.
@@ -23,7 +24,7 @@ SWEEP = "multirun.yaml"
 
 ALL = (
     *(ARCHITECTURE, CHECKPOINT, CONFIG, INHERITED, LITERT, LOG, METRICS, MODEL_CARD),
-    *(ONNX, PREDICTIONS, PROFILE, REPORT, RESULT, TORCH, WEIGHTS),
+    *(ONNX, PREDICTIONS, PROFILE, REPORT, RESULT, TEACHER, TORCH, WEIGHTS),
 )
 RESULT_VERSION = 1
 

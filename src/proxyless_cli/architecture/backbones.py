@@ -11,12 +11,20 @@ import torch
 from torch import nn
 
 from proxyless_cli.architecture.network import Architecture
-from proxyless_cli.architecture.weights import copy_weights, load_tensors
+from proxyless_cli.architecture.weights import (
+    VERSION,
+    copy_weights,
+    load_tensors,
+    load_weights,
+    read_metadata,
+    save_tensors,
+)
 from proxyless_cli.config import BACKBONES
 from proxyless_cli.errors import UserError
 from proxyless_cli.ops.base import Op
 from proxyless_cli.ops.mobile import ConvBlock, MBConv, Residual
 from proxyless_cli.ops.primitives import Classifier, GlobalPool
+from proxyless_cli.storage import stamp
 
 _ACTIVATIONS: dict[type, Any] = {nn.ReLU: "relu", nn.ReLU6: "relu6", nn.Hardswish: "hardswish"}
 
@@ -130,3 +138,16 @@ def trained_backbone(name: str, weights: str | None) -> nn.Sequential:
         network = describe_backbone(name).architecture.build().eval()
         copy_weights(network, _timm_model(name, weights).modules())
     return network
+
+
+def save_layers(layers: nn.Sequential, name: str, path: Path) -> None:
+    """A backbone's first layers, so that whatever needs them later needs no download."""
+    save_tensors(layers, stamp("layers", VERSION) | {"backbone": name, "count": len(layers)}, path)
+
+
+def load_layers(path: Path) -> nn.Sequential:
+    about = read_metadata(path, "layers")
+    with torch.random.fork_rng(devices=[]):
+        layers = describe_backbone(about["backbone"]).architecture.build()[: about["count"]]
+    load_weights(layers, path)
+    return layers

@@ -1,5 +1,6 @@
 """An architecture: the only hand-over from a search to everything after it."""
 
+import textwrap
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import groupby
@@ -79,7 +80,13 @@ class Architecture:
         """A line of block labels for each feature-map size."""
         by_size = groupby(self.blocks, key=lambda block: block.op.output_shape(block.shape).height)
         return "\n".join(
-            f"{size:>3} px  " + " ".join(op.label(shape) for op, shape in blocks)
+            textwrap.fill(
+                " ".join(op.label(shape) for op, shape in blocks),
+                84,
+                initial_indent=f"{size:>3} px  ",
+                subsequent_indent=" " * 8,
+                break_on_hyphens=False,
+            )
             for size, blocks in by_size
         )
 

@@ -33,21 +33,29 @@ class ModelCard:
         return stamp("model", VERSION) | asdict(self)
 
 
-def save_weights(network: nn.Module, card: ModelCard, path: Path) -> None:
+def save_tensors(network: nn.Module, document: dict[str, Any], path: Path) -> None:
     state = {name: tensor.cpu().contiguous() for name, tensor in network.state_dict().items()}
     with replacing(path) as aside:
-        aside.write_bytes(safetensors.torch.save(state, {"proxyless": json.dumps(card.document())}))
+        aside.write_bytes(safetensors.torch.save(state, {"proxyless": json.dumps(document)}))
 
 
-def read_card(path: Path) -> ModelCard:
+def read_metadata(path: Path, kind: str) -> dict[str, Any]:
     try:
         with safetensors.safe_open(path, "pt") as file:
             metadata = (file.metadata() or {}).get("proxyless", "null")
     except safetensors.SafetensorError as error:
         raise UserError(f"{path} is damaged: {error}") from error
     with blaming(path):
-        fields = unstamp(json.loads(metadata), "model", VERSION, path)
-        return TypeAdapter(ModelCard).validate_python(fields)
+        return unstamp(json.loads(metadata), kind, VERSION, path)
+
+
+def save_weights(network: nn.Module, card: ModelCard, path: Path) -> None:
+    save_tensors(network, card.document(), path)
+
+
+def read_card(path: Path) -> ModelCard:
+    with blaming(path):
+        return TypeAdapter(ModelCard).validate_python(read_metadata(path, "model"))
 
 
 def load_weights(network: nn.Module, path: Path) -> None:

@@ -13,6 +13,7 @@ from proxyless_cli.data.pixels import open_all
 from proxyless_cli.data.sources import Source, open_source
 from proxyless_cli.data.splits import make_splits
 from proxyless_cli.errors import UserError
+from proxyless_cli.terminal import say
 from proxyless_cli.training.compute import Compute
 from proxyless_cli.training.scoring import score
 
@@ -21,10 +22,11 @@ def has_images(run: Run) -> bool:
     return run.inherited or bool({"data", "data.root"} & run.told)
 
 
-def _held_out(run: Run, source: Source) -> dict[str, Images]:
+def _held_out(run: Run, source: Source, whole_folder: bool) -> dict[str, Images]:
     """By the key of the result. The run's own plain folder is split as it was in training."""
     config: Any = run.settings.data
-    if "train" not in source.splits and config.name == "folder" and "data.root" in run.told:
+    if whole_folder and "train" not in source.splits and "data.root" in run.told:
+        say(f"Every image in {config.root} counts as a test image, even one that was trained on.")
         *val, test = (
             source.splits[name] for name in ("all", "val", "test") if name in source.splits
         )
@@ -47,11 +49,11 @@ def _output_positions(model: Model, classes: list[str]) -> np.ndarray:
     return np.arange(len(classes))
 
 
-def accuracy(run: Run, model: Model, compute: Compute) -> dict[str, Any]:
+def accuracy(run: Run, model: Model, compute: Compute, whole_folder: bool = True) -> dict[str, Any]:
     settings: Any = run.settings
     source = open_source(settings.data)
     positions = _output_positions(model, source.classes)
-    held_out = _held_out(run, source)
+    held_out = _held_out(run, source, whole_folder)
     opened = open_all([(images, inference_view(model.card)) for images in held_out.values()])
     network, scores = compute.prepare(model.network), {}
     for (key, images), pixels in zip(held_out.items(), opened, strict=True):

@@ -1,12 +1,14 @@
 """From what the user typed to what Hydra's grammar accepts."""
 
 import re
+import shlex
 from difflib import get_close_matches
 from pathlib import Path
 
 from hydra.core.override_parser.types import Quote, QuotedString
 
 from proxyless_cli.commands.catalog import COMMANDS, GROUPS, keys_of
+from proxyless_cli.commands.stored_settings import defining
 from proxyless_cli.errors import UserError, suggestion
 from proxyless_cli.run_files import CHECKPOINT, RESULT, SWEEP, sweep_jobs
 from proxyless_cli.storage import read_yaml
@@ -74,22 +76,17 @@ def _paths(key: str, value: str, sweeping: bool) -> list[str]:
     return [value] if whole else value.split(",")
 
 
-def _own(overrides: list[str]) -> list[str]:
-    """Those that say what a sweep's jobs are, and not where they run."""
-    return [item for item in overrides if not item.startswith(("hydra", "out="))]
-
-
 def _check_out(out: Path, sweeping: bool, command: str, overrides: list[str]) -> None:
     """Hydra writes into a sweep's folder before any job can object."""
     if out.is_file():
         raise UserError(f"out={out} is a file. Name a folder.")
     if (out / SWEEP).exists() and any([*out.glob(f"*/{RESULT}"), *out.glob(f"*/{CHECKPOINT}")]):
         stored = read_yaml(out / SWEEP)["hydra"]
-        before = stored["job"]["config_name"], _own(stored["overrides"]["task"])
-        if not sweeping or before != (command, _own(overrides)):
+        before = stored["job"]["config_name"], defining(stored["overrides"]["task"])
+        if not sweeping or before != (command, defining(overrides)):
             raise UserError(
                 f"{out} holds a sweep, which is never overwritten. Choose another out=, "
-                "or continue it by typing its own command again."
+                f"or continue it: proxyless {before[0]} -m {shlex.join([*before[1], f'out={out}'])}"
             )
     if sweeping and (out / RESULT).exists():
         raise UserError(f"{out} holds a finished run. Choose another out=.")

@@ -4,11 +4,10 @@ from typing import Any
 
 from proxyless_cli.architecture.network import Architecture
 from proxyless_cli.commands.accuracy import accuracy, has_images
-from proxyless_cli.commands.figures import accuracy_row, figure_rows, network_figures
+from proxyless_cli.commands.figures import accuracy_row, figure_rows, network_figures, open_target
 from proxyless_cli.commands.models import Blueprint, open_blueprint, open_model
 from proxyless_cli.commands.run import Run, shown
 from proxyless_cli.data.dataset import open_dataset
-from proxyless_cli.latency.target import Target
 from proxyless_cli.run_files import ARCHITECTURE
 from proxyless_cli.terminal import say, summarize
 from proxyless_cli.training.compute import Compute
@@ -27,7 +26,7 @@ def _untrained(run: Run, blueprint: Blueprint) -> Architecture:
 def execute(run: Run) -> None:
     settings: Any = run.settings
     blueprint = open_blueprint(run)
-    target = Target(settings.hardware)
+    target = open_target(run)
     figures: dict[str, Any] = {"val_top1": None, "top1": None, "images": None}
     if settings.model or settings.weights:
         model = open_model(run, blueprint)

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from proxyless_cli import cores
 from proxyless_cli.commands.accuracy import accuracy, has_images
-from proxyless_cli.commands.figures import accuracy_row
+from proxyless_cli.commands.figures import accuracy_row, measured_if_reachable, open_target
 from proxyless_cli.commands.models import Model, open_blueprint, open_model
 from proxyless_cli.commands.run import Run, shown
 from proxyless_cli.config import TrainerConfig
@@ -78,8 +78,8 @@ def _difference(model: Model, exported: _Exported, images: np.ndarray) -> tuple[
 def _accuracies(run: Run, model: Model, exported: _Exported) -> dict[str, Any]:
     compute, figures = Compute(TrainerConfig("cpu")), dict[str, Any]()
     for prefix, network in (("float32_", deepcopy(model.network)), ("", exported)):
-        scores = accuracy(run, replace(model, network=network), compute)
-        figures |= {prefix + key: scores.get(key) for key in ("top1", "val_top1")}
+        scores = accuracy(run, replace(model, network=network), compute, whole_folder=False)
+        figures |= {prefix + key: scores[key] for key in ("top1", "val_top1")}
     return figures
 
 
@@ -90,17 +90,18 @@ def _measure(target: Target, kind: Format, precision: str, path: Path) -> float 
         return None
     if config.name == "gpu":
         return None
-    with cores.alone(), runtime.session():
+    with measured_if_reachable(), cores.alone(), runtime.session():
         return float(np.median([runtime.time(path, SECONDS) for _ in range(ROUNDS)]))
+    return None
 
 
 def execute(run: Run) -> None:
     settings: Any = run.settings
     model = open_model(run, open_blueprint(run))
-    target = Target(settings.hardware)
+    target = open_target(run)
     # The built-in phone profiles name no runtime, and their users may lack the extra.
-    was_timed = target.runtime or (target.profile and target.profile.device.runtime)
-    kind = FORMATS[settings.format or (target.config.runtime if was_timed else "onnx")]()
+    estimated = target.profile and not target.profile.device.runtime
+    kind = FORMATS[settings.format or ("onnx" if estimated else target.config.runtime)]()
     precision = settings.precision or (
         "float32" if kind.name == "torch" else target.config.precision
     )
@@ -111,28 +112,32 @@ def execute(run: Run) -> None:
             f"The {kind.name} model differs from PyTorch by {error:.3g}; it is not kept."
         )
     path = run.folder / kind.file
-    figures: dict[str, Any] = {"format": kind.name, "precision": precision}
+    figures: dict[str, Any] = {"file": kind.file, "precision": precision}
     rows = {
         "Model": f"{shown(path)} ({precision})",
         "Preprocessing": shown(run.folder / MODEL_CARD),
     }
+    rows["Check"] = f"largest difference from PyTorch {error:.1e}"
     if precision == "int8":
         images = _training_images(run, model)
         content = kind.quantize(content, images)
         exported = _Exported(kind.load(content))
         error, _ = _difference(model, exported, images[:16])
+        rows["Check"] += f" in float32, {error:.1e} in int8"
         figures |= _accuracies(run, model, exported)
         rows["Accuracy in float32"] = accuracy_row(figures, "float32_")
         rows["Accuracy in int8"] = accuracy_row(figures)
     with replacing(path) as aside:
         aside.write_bytes(content)
     write_json(run.folder / MODEL_CARD, model.card.document() | {"layout": kind.layout})
-    rows["Check"] = f"largest difference from PyTorch {error:.1e}"
     if measured_ms := _measure(target, kind, precision, path):
         rows["Latency"] = f"{measured_ms:.3f} ms measured ({target.name})"
+    elif target.runtime and target.config.name != "gpu" and kind.name != "torch":
+        same = f"hardware.runtime={kind.name} hardware.precision={precision}"
+        rows["Latency"] = f"not measured; that needs the device, with {same}"
     run.finish(
         figures | {"max_abs_error": error, "measured_ms": measured_ms, "hardware": target.name}
     )
     summarize("Export finished", rows)
-    if precision == "int8" and (lost := figures["float32_top1"] - figures["top1"]) > _USUAL_LOSS:
-        say(f"int8 costs this model {lost:.1f} points. Consider precision=float32.", "yellow")
+    if precision == "int8" and figures["float32_val_top1"] - figures["val_top1"] > _USUAL_LOSS:
+        say("int8 costs this model accuracy on validation images. Consider float32.", "yellow")

@@ -1,21 +1,34 @@
 """The size and latency of a network, as every command records and prints them."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from proxyless_cli import team
 from proxyless_cli.architecture.network import Architecture
 from proxyless_cli.commands.run import Run
 from proxyless_cli.config import HardwareConfig
-from proxyless_cli.errors import UserError
+from proxyless_cli.latency.regression import UnpricedError
 from proxyless_cli.latency.target import Target
 from proxyless_cli.runtimes.runtime import DisconnectedError
 from proxyless_cli.terminal import say
 
 
-def leaders_target(run: Run) -> Target:
+def open_target(run: Run) -> Target:
     """Only the leader prices and measures, so only it reaches for the hardware."""
     assert run.settings.hardware is not None
-    return Target(run.settings.hardware if team.leads() else HardwareConfig("none"))
+    config = run.settings.hardware if team.leads() else HardwareConfig("none")
+    # Other commands do without hardware that they only inherited.
+    return Target(config, needed=run.command == "search" or "hardware" in run.told)
+
+
+@contextmanager
+def measured_if_reachable() -> Iterator[None]:
+    """A lost device costs a finished run only that figure."""
+    try:
+        yield
+    except DisconnectedError as error:
+        say(f"No measured latency. {error}", "yellow")
 
 
 def network_figures(
@@ -35,13 +48,11 @@ def network_figures(
             figures["block_ms"] = [profile.price(block) for block in architecture.blocks]
             figures["predicted_ms"] = profile.predict(architecture)
             figures["estimated_blocks"] = len(profile.lacking(architecture.blocks))
-        except UserError as error:
+        except UnpricedError as error:
             say(f"No predicted latency. {error}", "yellow")
     if target.runtime and measured_ms is None:
-        try:
+        with measured_if_reachable():
             (figures["measured_ms"],) = target.measure([architecture])
-        except DisconnectedError as error:
-            say(f"No measured latency. {error}", "yellow")
     return figures
 
 
@@ -51,7 +62,8 @@ def figure_rows(figures: dict[str, Any]) -> dict[str, str]:
     if figures["measured_ms"] is not None:
         latencies.append(f"{figures['measured_ms']:.3f} ms measured")
     if figures["predicted_ms"] is not None:
-        how = "estimated by regression" if figures["estimated_blocks"] else "predicted"
+        count = figures["estimated_blocks"]
+        how = f"estimated, with {count} of its blocks by regression" if count else "predicted"
         latencies.append(f"{figures['predicted_ms']:.3f} ms {how}")
     if latencies:
         rows["Latency"] = f"{', '.join(latencies)} ({figures['hardware']})"

@@ -17,6 +17,7 @@ from proxyless_cli import cores
 from proxyless_cli.commands.run import Run
 from proxyless_cli.commands.stored_settings import (
     FREE_ON_RESUME,
+    defining,
     make_paths_absolute,
     resumed_settings,
     told_keys,
@@ -57,7 +58,7 @@ def _start(config: DictConfig, sweeping: bool) -> Run | None:
 def _as_job(run: Run, number: int, overrides: list[str], typed: set[str]) -> Run | None:
     """A job that starts again, after a pre-emption or with its sweep, goes on where it was."""
     run.sweep = run.folder.parent
-    swept = [item for item in overrides if not item.startswith("out=")]
+    swept = defining(overrides)
     say(f"\nJob {number}: {' '.join(swept)}", "bold")
     record, identity = run.folder / JOB, {"command": run.command, "overrides": swept}
     begun = [name for name in (RESULT, CHECKPOINT) if (run.folder / name).exists()]

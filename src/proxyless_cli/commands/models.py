@@ -18,7 +18,7 @@ from proxyless_cli.architecture.weights import (
 from proxyless_cli.commands.run import Run
 from proxyless_cli.config import BACKBONES
 from proxyless_cli.errors import UserError, suggestion
-from proxyless_cli.run_files import ARCHITECTURE, WEIGHTS
+from proxyless_cli.run_files import ARCHITECTURE, WEIGHTS, sweep_jobs
 from proxyless_cli.storage import blaming, read_json
 
 _IMAGENET_CROP_PCT = 0.875
@@ -86,8 +86,13 @@ def open_blueprint(run: Run) -> Blueprint:
     settings.arch = settings.arch and str(path.absolute())
     if path.is_dir() or settings.model:
         path = (path if path.is_dir() else path.parent) / ARCHITECTURE
+        if jobs := sweep_jobs(path.parent):
+            raise UserError(f"{path.parent} is a sweep. Name one of its jobs, such as {jobs[0]}.")
         if not path.is_file():
-            raise UserError(f"{path.parent} has no {ARCHITECTURE}: it is not a finished run.")
+            raise UserError(
+                f"{path.parent} has no {ARCHITECTURE}. Give the folder of a finished "
+                + ("retraining." if settings.model else "search or retraining.")
+            )
     if path.name == ARCHITECTURE:
         run.inherit_from(path.parent)
     return read_blueprint(path)

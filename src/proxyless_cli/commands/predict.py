@@ -2,6 +2,7 @@
 
 import csv
 import re
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,9 @@ from proxyless_cli.storage import replacing
 from proxyless_cli.terminal import say, summarize, track
 from proxyless_cli.training.compute import Compute
 from proxyless_cli.training.scoring import inference
+
+# The summary lists this many images or, if there are more, the commonest classes.
+_SHOWN = 10
 
 
 def _find(given: str | None) -> list[str]:
@@ -50,6 +54,7 @@ def execute(run: Run) -> None:
     pixels = Streamed(Images("", paths, np.zeros(len(paths))), inference_view(model.card))
     network, normalize = compute.prepare(model.network), Normalizer(model.card, compute.device)
     size, failures = settings.data.batch_size, dict[str, str]()
+    counts, lines = Counter[str](), list[str]()
     with (
         replacing(run.folder / PREDICTIONS) as aside,
         aside.open("w", newline="", encoding="utf-8", errors="surrogateescape") as file,
@@ -62,17 +67,23 @@ def execute(run: Run) -> None:
             decoded, _ = pixels.decode(start + np.arange(len(batch)), failures)
             logits = network(normalize(to_device(decoded, compute.device)))
             confidences, labels = logits.float().softmax(dim=1).max(dim=1)
-            table.writerows(
-                [_cell(shown(Path(path))), _cell(model.card.classes[label]), f"{confidence:.4f}"]
-                for path, label, confidence in zip(
-                    batch, labels.tolist(), confidences.tolist(), strict=True
-                )
-                if path not in failures
-            )
+            for path, label, confidence in zip(
+                batch, labels.tolist(), confidences.tolist(), strict=True
+            ):
+                if path not in failures:
+                    where, name = shown(Path(path)), model.card.classes[label]
+                    table.writerow([_cell(where), _cell(name), f"{confidence:.4f}"])
+                    counts[name] += 1
+                    lines += [f"{where}: {name}, {confidence:.0%}"] * (len(paths) <= _SHOWN)
             cores.offer()
     if failures:
         say(f"The other images are labelled in {shown(run.folder / PREDICTIONS)}.")
         raise UnreadableImagesError(failures)
     run.finish({"images": len(paths)})
-    rows = {"Images": f"{len(paths):,}", "File": shown(run.folder / PREDICTIONS)}
+    lines = lines or [f"{name}: {count:,}" for name, count in counts.most_common(_SHOWN)]
+    rows = {
+        "Images": f"{len(paths):,}",
+        "Classes": "\n".join(lines),
+        "File": shown(run.folder / PREDICTIONS),
+    }
     summarize("Prediction finished", rows)

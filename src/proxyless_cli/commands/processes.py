@@ -2,6 +2,7 @@
 
 import os
 import re
+import signal
 import subprocess
 import sys
 import tempfile
@@ -15,11 +16,15 @@ import torch
 from torch import distributed
 
 from proxyless_cli.errors import UserError
+from proxyless_cli.terminal import log
 
 _MEETING_FILE = "PROXYLESS_MEETING_FILE"
 # The others wait while the leader profiles, which can take hours. A death is noticed at once.
 _PATIENCE = timedelta(days=1)
-_LOST = re.compile(r"Connection (closed|reset) by peer|Broken pipe|Read error|NCCL")
+_LOST = re.compile(
+    r"Connection (closed|reset) by peer|Broken pipe|Read error|remote process exited"
+)
+_STOPPED = "Another process of this run stopped."
 
 
 class LostProcessError(UserError):
@@ -39,7 +44,8 @@ def _group(rank: int, size: int, meeting_file: str | None) -> Iterator[None]:
     except RuntimeError as error:
         if not _LOST.search(str(error)):
             raise
-        raise LostProcessError("Another process of this run stopped.") from error
+        log.info("%s", error)
+        raise LostProcessError(_STOPPED) from error
     finally:
         distributed.destroy_process_group()
 
@@ -53,6 +59,10 @@ def _exit_with_the_leader() -> None:
 def following() -> Iterator[None]:
     if meeting_file := os.environ.get(_MEETING_FILE):
         threading.Thread(target=_exit_with_the_leader, daemon=True).start()
+        # Slurm signals every process, and the leader decides what that means.
+        signal.signal(signal.SIGTERM, lambda *_: None)
+        print("ready", flush=True)
+        os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
     with _group(int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"]), meeting_file):
         yield
 
@@ -74,6 +84,7 @@ def _followers(size: int) -> Iterator[str]:
         shared["OMP_NUM_THREADS"] = str(torch.get_num_threads())
         # They meet the user's mistakes too, which the leader alone should report.
         complaints = stack.enter_context(tempfile.TemporaryFile("w+", errors="replace"))
+        outputs = []
         for rank in map(str, range(1, size)):
             environment = {**os.environ, **shared, "RANK": rank, "LOCAL_RANK": rank}
             # In a session of its own, so that Ctrl-C reaches only the leader, who tells the rest.
@@ -81,12 +92,17 @@ def _followers(size: int) -> Iterator[str]:
                 [sys.executable, "-P", "-m", "proxyless_cli"],
                 env=environment,
                 stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
                 stderr=complaints,
                 start_new_session=True,
             )
             # The end of its input ends it.
             stack.callback(follower.communicate)
+            outputs.append(follower.stdout)
         try:
+            # The meeting would wait for a dead process, deaf to Ctrl-C.
+            if not all(output and output.readline() for output in outputs):
+                raise LostProcessError(_STOPPED)
             yield meeting_file
         except LostProcessError as error:
             complaints.seek(0)

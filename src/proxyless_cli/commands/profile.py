@@ -43,11 +43,6 @@ def _measure(run: Run) -> Profile:
     device = settings.device
     if device.profile or device.name in ("flops", "none"):
         raise UserError("`proxyless profile` measures a device, and takes no device.profile.")
-    if device.name == "mobile" and not device.benchmark:
-        raise UserError(
-            "device=mobile needs device.benchmark=FILE, LiteRT's benchmark_model for Android: "
-            "see ai.google.dev/edge/litert/models/measurement."
-        )
     target = Target(device)
     if isinstance(config := settings.space, PretrainedSpaceConfig):
         if config.backbone is None:
@@ -70,5 +65,7 @@ def execute(run: Run) -> None:
     run.finish({"heldout_rmse_pct": None} | profile.errors | {"hardware": str(profile.device)})
     errors = {_ERRORS[key]: f"{v:.2f}%" for key, v in profile.errors.items() if v is not None}
     rows = {"Device": str(profile.device), **errors, "File": shown(path)}
+    run.settings.hardware = None if table else run.settings.device
     kind = {} if table else {"hardware": get(run.settings, "device.name")}
-    summarize("Profile finished", rows, run.hint("search", **kind, **{"hardware.profile": path}))
+    after = run.hint("search", **kind, **{"hardware.profile": path})
+    summarize("Profile finished", rows, after)

@@ -9,8 +9,8 @@ from proxyless_cli.architecture.weights import save_weights
 from proxyless_cli.commands.figures import (
     accuracy_row,
     figure_rows,
-    leaders_target,
     network_figures,
+    open_target,
 )
 from proxyless_cli.commands.models import Blueprint, open_blueprint, read_blueprint
 from proxyless_cli.commands.run import Run, shown
@@ -60,13 +60,14 @@ def execute(run: Run) -> None:
     settings: Any = run.settings
     blueprint, dataset = _open(run)
     architecture = blueprint.adapted(len(dataset.card.classes), dataset.card.resolution)
-    compute, target = Compute(settings.trainer), leaders_target(run)
+    compute, target = Compute(settings.trainer), open_target(run)
     say(f"Data: {dataset.describe()}.")
     torch.manual_seed(settings.seed)
     network = initialize(architecture.build())
     # A resumed run takes its weights from the checkpoint, and has these settings already.
     inherits = not settings.resume and inherit_weights(run, blueprint, network, dataset.card)
-    settle_teacher(run, blueprint, inherits)
+    if not settings.resume:
+        settle_teacher(run, blueprint, inherits)
     if inherits:
         use_finetuning_defaults(settings, run.told, finetuning_rate(run, blueprint))
         say(f"Fine-tuning trained weights with {settings.optimizer.name}.")
@@ -75,7 +76,7 @@ def execute(run: Run) -> None:
     elif not settings.resume:
         say("Training from random weights.")
     settings.epochs = settings.epochs or dataset.epochs(settings.data.retrain_epochs)
-    teacher = open_teacher(run, architecture, network, dataset.card, compute)
+    teacher = open_teacher(run, network, dataset.card, compute)
     loaders = dataset.load(compute.device, cutout=True)
     if team.leads():
         architecture.save(run.folder / ARCHITECTURE)
@@ -86,6 +87,7 @@ def execute(run: Run) -> None:
     task = Retraining(network, loaders, settings.optimizer, compute, teacher)
     loop = Loop(task, run.folder, settings.seed, settings.trainer, training_inputs(run, dataset))
     loop.run(Phase("retrain", settings.epochs, loaders.train.per_epoch))
+    say("Recalibrating BatchNorm.")
     task.finish()
     val, test = (score(network, batches, compute) for batches in (loaders.val, loaders.test))
     if not team.leads():

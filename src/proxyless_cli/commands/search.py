@@ -1,5 +1,6 @@
 """proxyless search"""
 
+import math
 from collections.abc import Sequence
 from dataclasses import asdict
 from functools import partial
@@ -9,17 +10,19 @@ import torch
 from torch import nn
 
 from proxyless_cli import team
+from proxyless_cli.architecture.backbones import save_layers
 from proxyless_cli.architecture.weights import save_weights
-from proxyless_cli.commands.figures import figure_rows, leaders_target, network_figures
+from proxyless_cli.commands.figures import figure_rows, network_figures, open_target
 from proxyless_cli.commands.run import Run, shown
 from proxyless_cli.commands.stored_settings import use_finetuning_defaults
 from proxyless_cli.commands.training_inputs import training_inputs
 from proxyless_cli.config import PretrainedSpaceConfig
+from proxyless_cli.data.batches import steps_per_epoch
 from proxyless_cli.data.dataset import Dataset, Loaders, open_dataset
 from proxyless_cli.errors import UserError, suggestion
 from proxyless_cli.latency.profile import load_profile
 from proxyless_cli.latency.target import Target
-from proxyless_cli.run_files import ARCHITECTURE, INHERITED, PROFILE
+from proxyless_cli.run_files import ARCHITECTURE, INHERITED, PROFILE, TEACHER
 from proxyless_cli.search.algorithms import ALGORITHMS
 from proxyless_cli.search.audition import Audition, describe
 from proxyless_cli.search.limits import make_objective
@@ -27,7 +30,7 @@ from proxyless_cli.search.objective import Objective
 from proxyless_cli.search.selection import Finalist, choose
 from proxyless_cli.search.supernet import Supernet
 from proxyless_cli.search.task import SEARCH, WARMUP, SearchTask
-from proxyless_cli.search.trial import LONG, try_out
+from proxyless_cli.search.trial import LONG, fitted, try_out
 from proxyless_cli.search.warmup import warm_up
 from proxyless_cli.spaces import make_space
 from proxyless_cli.spaces.pretrained import PRUNED_RATE, PretrainedSpace
@@ -71,15 +74,23 @@ def _check_request(run: Run, target: Target) -> None:
         )
 
 
-def _phases(run: Run, dataset: Dataset, steps_per_epoch: int) -> tuple[Phase, Phase]:
-    settings, data = run.settings, dataset.config
+def _phases(run: Run, dataset: Dataset) -> tuple[Phase, Phase]:
+    settings: Any = run.settings
+    data, per_epoch = (
+        dataset.config,
+        steps_per_epoch(len(dataset.splits.train), dataset.config.batch_size),
+    )
     share = _PRETRAINED_SHARE if isinstance(settings.space, PretrainedSpaceConfig) else 1
     settings.epochs = settings.epochs or dataset.epochs(share * data.search_epochs)
     if settings.warmup_epochs is None:
         settings.warmup_epochs = dataset.epochs(share * data.warmup_epochs)
-    return (
-        Phase(WARMUP, settings.warmup_epochs, steps_per_epoch),
-        Phase(SEARCH, settings.epochs, steps_per_epoch),
+    least = math.ceil(settings.algorithm.every / per_epoch)
+    if ALGORITHMS[settings.algorithm.name].trains_alphas and settings.epochs < least:
+        raise UserError(
+            f"This search is too short for one architecture step. Use epochs={least} or more."
+        )
+    return Phase(WARMUP, settings.warmup_epochs, per_epoch), Phase(
+        SEARCH, settings.epochs, per_epoch
     )
 
 
@@ -116,22 +127,23 @@ def _choose(
         seed=settings.seed,
     )
     finalists = choose(task.algorithm, trial, settings.seed)
-    winner = space.architecture(finalists[0].choices).build()
-    return finalists, space.initialize(winner, sample_images(loaders))
+    if team.leads():
+        save_layers(space.backbone_layers(), settings.space.backbone, run.folder / TEACHER)
+    return finalists, fitted(space, finalists[0].choices, loaders, compute)
 
 
 def execute(run: Run) -> None:
     settings: Any = run.settings
-    compute, target = Compute(settings.trainer), leaders_target(run)
+    compute, target = Compute(settings.trainer), open_target(run)
     team.from_leader(lambda: _check_request(run, target))
     dataset = open_dataset(settings.data, settings.space.resolution)
+    warmup, search = _phases(run, dataset)
     if isinstance(settings.space, PretrainedSpaceConfig):
         dataset = _settle_backbone(run, dataset, target, compute)
     say(f"Data: {dataset.describe()}.")
     space = make_space(settings.space, len(dataset.card.classes), dataset.card.resolution)
     objective = team.from_leader(lambda: _price(run, space, target))
     loaders = dataset.load(compute.device, cutout=False)
-    warmup, search = _phases(run, dataset, loaders.train.per_epoch)
     run.save_settings()
 
     def measure(networks: Sequence[Choices], **effort: Any) -> list[float]:
@@ -141,8 +153,6 @@ def execute(run: Run) -> None:
     torch.manual_seed(settings.seed)
     steps = search.steps // settings.algorithm.every
     kind = ALGORITHMS[settings.algorithm.name]
-    if kind.trains_alphas and not steps:
-        raise UserError("This search is too short for one architecture step. Raise epochs.")
     supernet = Supernet(space, compute, sample_images(loaders), settings.space.share_weights)
     timer = measure if team.from_leader(lambda: bool(target.runtime)) else None
     algorithm = kind(settings.algorithm, supernet, objective, steps, timer)

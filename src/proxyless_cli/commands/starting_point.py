@@ -1,20 +1,19 @@
 """The weights that a retraining starts from, and the teacher that it learns from."""
 
+import shutil
 from pathlib import Path
-from typing import Any
 
 from torch import nn
 
-from proxyless_cli.architecture.backbones import trained_backbone
-from proxyless_cli.architecture.network import Architecture
+from proxyless_cli import team
+from proxyless_cli.architecture.backbones import load_layers, trained_backbone
 from proxyless_cli.architecture.weights import ModelCard
 from proxyless_cli.commands.models import Blueprint, open_model, read_blueprint, read_model
 from proxyless_cli.commands.run import Run
-from proxyless_cli.commands.stored_settings import load_settings
 from proxyless_cli.config import BACKBONES
 from proxyless_cli.errors import UserError
-from proxyless_cli.run_files import ARCHITECTURE, INHERITED, RESULT, WEIGHTS
-from proxyless_cli.spaces.pretrained import PRUNED_RATE, PretrainedSpace
+from proxyless_cli.run_files import ARCHITECTURE, INHERITED, RESULT, TEACHER, WEIGHTS
+from proxyless_cli.spaces.pretrained import PRUNED_RATE
 from proxyless_cli.storage import read_json
 from proxyless_cli.training.compute import Compute
 from proxyless_cli.training.distillation import FeatureTeacher, OutputTeacher, Teacher
@@ -73,30 +72,26 @@ def inherit_weights(run: Run, blueprint: Blueprint, network: nn.Module, card: Mo
 
 
 def settle_teacher(run: Run, blueprint: Blueprint, inherits: bool) -> None:
-    """Writes what `auto` stands for into the settings, so that a resumed run has the same."""
+    """`auto` stays only where the run has its own copy of the backbone, which a resume will use."""
     settings = run.settings
-    if settings.teacher == "auto":
-        settings.teacher = (
-            str(blueprint.folder) if inherits and _is_pruned(run, blueprint) else None
-        )
-    settings.teacher = settings.teacher and str(Path(settings.teacher).absolute())
-
-
-def _backbone_of(search: Path, architecture: Architecture) -> nn.Sequential:
-    if read_blueprint(search / ARCHITECTURE).architecture.layers[:-1] != architecture.layers[:-1]:
-        raise UserError(f"teacher={search} is a search, and can teach only the network it found.")
-    config: Any = load_settings(search)[1].space
-    return PretrainedSpace(config, architecture.classes, architecture.resolution).backbone_layers()
+    if settings.teacher != "auto":
+        settings.teacher = settings.teacher and str(Path(settings.teacher).absolute())
+    elif not (inherits and blueprint.folder and _is_pruned(run, blueprint)):
+        settings.teacher = None
+    else:
+        source = blueprint.folder / TEACHER
+        team.from_leader(lambda: shutil.copyfile(source, run.folder / TEACHER))
 
 
 def open_teacher(
-    run: Run, architecture: Architecture, pupil: nn.Sequential, card: ModelCard, compute: Compute
+    run: Run, pupil: nn.Sequential, card: ModelCard, compute: Compute
 ) -> Teacher | None:
     if run.settings.teacher is None:
         return None
+    if run.settings.teacher == "auto":
+        layers = team.from_leader(lambda: load_layers(run.folder / TEACHER))
+        return FeatureTeacher(layers, pupil, compute)
     folder = Path(run.settings.teacher)
-    if _is_pretrained_search(folder):
-        return FeatureTeacher(_backbone_of(folder, architecture), pupil, compute)
     if not (folder / WEIGHTS).is_file():
         raise UserError(f"teacher={folder} is not a finished retraining: it has no {WEIGHTS}.")
     model = read_model(read_blueprint(folder / ARCHITECTURE), folder / WEIGHTS)

@@ -38,6 +38,14 @@ FREE_ON_RESUME = (
 )
 
 
+def defining(overrides: list[str]) -> list[str]:
+    """Those that say what a run is, and not where or how it is carried out."""
+    pairs = ((item.partition("=")[0], item) for item in overrides)
+    return [
+        item for key, item in pairs if key not in ("out", *FREE_ON_RESUME) and "hydra" not in key
+    ]
+
+
 def get(settings: Any, key: str) -> Any:
     return reduce(lambda owner, name: getattr(owner, name, None), key.split("."), settings)
 
@@ -103,6 +111,7 @@ def _replace_default(settings: Settings, told: set[str], group: str, values: Any
         setattr(settings, group, values)
         for key, value in changes.items():
             put(settings, key, value)
+        values.__post_init__()
 
 
 def _price_as_before(stored: Settings, folder: Path) -> None:
@@ -141,7 +150,7 @@ def resumed_settings(command: str, settings: Settings, typed: set[str]) -> Setti
     stored.out = settings.resume
     _price_as_before(stored, folder)
     changed = []
-    for key in sorted(key for key in typed if not key.startswith("hydra")):
+    for key in sorted(key for key in {*typed, *ONLY_TYPED} if not key.startswith("hydra")):
         compared = f"{key}.name" if key in GROUPS and get(stored, f"{key}.name") else key
         if key in FREE_ON_RESUME:
             put(stored, key, get(settings, key))

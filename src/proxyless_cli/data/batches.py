@@ -10,12 +10,16 @@ from torch import Tensor
 from proxyless_cli import cores, team
 from proxyless_cli.data.augment import Augmentation, Normalizer, to_device
 from proxyless_cli.data.pixels import Pixels
-from proxyless_cli.errors import UserError
 
 
 class Batch(NamedTuple):
     images: Tensor
     labels: Tensor
+
+
+def steps_per_epoch(images: int, batch_size: int) -> int:
+    """The remainder sits out an epoch: BatchNorm cannot train on a batch of one."""
+    return max(1, images // batch_size)
 
 
 class Batches:
@@ -31,8 +35,7 @@ class Batches:
         self._pixels, self.labels, self._normalize = pixels, labels, normalize
         self._device, self._augmentation = device, augmentation
         self.size = min(size, len(labels))
-        # The remainder sits out an epoch: BatchNorm cannot train on a batch of one.
-        self.per_epoch = len(labels) // self.size
+        self.per_epoch = steps_per_epoch(len(labels), size)
         self._shuffle: tuple[tuple[int, ...], np.ndarray] | None = None
 
     def _load(self, indices: np.ndarray, rng: np.random.Generator | None = None) -> Batch:
@@ -52,11 +55,6 @@ class Batches:
         if self._shuffle is None or self._shuffle[0] != key:
             self._shuffle = key, np.random.default_rng(key).permutation(len(self.labels))
         indices = self._shuffle[1][position * self.size : (position + 1) * self.size]
-        if self.size < 2 * team.size():
-            raise UserError(
-                f"A batch of {self.size} images is too small for {team.size()} processes: "
-                "each needs two. Raise data.batch_size, or use fewer processes."
-            )
         rng = np.random.default_rng((*key, position + 1 + team.rank() * self.per_epoch))
         return self._load(indices[team.rank() :: team.size()], rng)
 

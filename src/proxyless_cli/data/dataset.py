@@ -8,6 +8,7 @@ from typing import NamedTuple, Self
 import numpy as np
 import torch
 
+from proxyless_cli import team
 from proxyless_cli.architecture.weights import ModelCard
 from proxyless_cli.config import DataConfig
 from proxyless_cli.data.augment import Augmentation, Normalizer
@@ -16,6 +17,7 @@ from proxyless_cli.data.images import DECODING_ERRORS, Images, View
 from proxyless_cli.data.pixels import Pixels, open_all
 from proxyless_cli.data.sources import open_source
 from proxyless_cli.data.splits import Splits, at_most, make_splits
+from proxyless_cli.errors import UserError
 
 _LARGEST_SHIFTED = 64
 _USUAL_CROP_PCT = 0.875
@@ -75,6 +77,12 @@ class Dataset:
 
     def load(self, device: torch.device, cutout: bool) -> Loaders:
         config, card = self.config, self.card
+        fewest = min(config.batch_size, len(self.splits.train), len(self.splits.val))
+        if fewest < 2 * team.size():
+            raise UserError(
+                f"A batch of {fewest} images is too small for {team.size()} processes: each needs "
+                "two. Use fewer processes, or a larger data.batch_size and data.val_fraction."
+            )
         views = [inference_view(card)] * 3
         if self.augment == "crop":
             views[0] = View(round(card.resolution * _CROP_HEADROOM), None)

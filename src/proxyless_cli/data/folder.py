@@ -93,7 +93,7 @@ def _has_splits(folders: list[os.DirEntry]) -> bool:
 def read_folder(root: Path) -> dict[str, Classes]:
     """By split: "train", "val" and "test", or "all" for a folder without splits."""
     if not root.is_dir():
-        raise UserError(f"data.root: there is no folder {root}.")
+        raise UserError(f"There is no folder {root}. Say where the images are with data.root=.")
     entries = _visible(root)
     left_out: list[str] = []
     splits: dict[str, Classes] = {}

@@ -9,7 +9,7 @@ from pydantic import Field, TypeAdapter
 
 from proxyless_cli.architecture.network import Architecture
 from proxyless_cli.latency.regression import Regression
-from proxyless_cli.ops.base import AnyOp, Block, Shape
+from proxyless_cli.ops.base import AnyOp, Block, Shape, is_registered
 from proxyless_cli.runtimes.runtime import Device
 from proxyless_cli.storage import blaming, read_json, stamp, unstamp, write_json
 
@@ -76,4 +76,8 @@ _FORMAT = TypeAdapter(Profile)
 
 def load_profile(path: Path) -> Profile:
     with blaming(path):
-        return _FORMAT.validate_python(unstamp(read_json(path), "profile", VERSION, path))
+        fields = unstamp(read_json(path), "profile", VERSION, path)
+        if isinstance(entries := fields.get("entries"), list):
+            # Networks that need no plugin can be priced without it.
+            fields["entries"] = list(filter(is_registered, entries))
+        return _FORMAT.validate_python(fields)

@@ -10,6 +10,10 @@ from proxyless_cli.errors import UserError
 from proxyless_cli.ops.base import Block
 
 
+class UnpricedError(UserError):
+    """A block has a kind of layer that the profile never saw."""
+
+
 def features(block: Block) -> Counter[str]:
     """The work of each kind of layer, the memory that it touches, and an intercept."""
     terms: Counter[str] = Counter()
@@ -45,7 +49,7 @@ class Regression:
         terms = features(block)
         for name in terms:
             if name.startswith("work.") and name not in self.coefficients and name != _MINOR:
-                raise UserError(
+                raise UnpricedError(
                     f"The latency profile has never seen a {name.removeprefix('work.')} layer, "
                     f"which {block.op.label(block.shape)} on {block.shape} needs. "
                     "Use a profile of this space, or hardware=cpu or hardware=flops."

@@ -28,7 +28,6 @@ from proxyless_cli.terminal import say
 
 BUILT_IN = {path.stem: path for path in Path(__file__).with_name("profiles").glob("*.json")}
 
-_USUAL_PHONE = "pixel1"
 _ONLY_FOR = {
     "host": ["board"],
     "benchmark": ["mobile"],
@@ -38,6 +37,8 @@ _ONLY_FOR = {
 _HOW_TO_REACH = {
     "gpu": "PyTorch finds no CUDA device to measure here. Run this on a machine that has one",
     "board": "Name the board to measure with the host key, such as pi@raspberrypi.local",
+    "mobile": "Measuring a phone needs the benchmark key, the path of LiteRT's benchmark_model for "
+    "Android (ai.google.dev/edge/litert/models/measurement). Give that",
 }
 
 # A cached profile serves a space or network if it lacks at most this share of its blocks.
@@ -47,8 +48,10 @@ ROUNDS, SECONDS = 9, 0.08
 
 
 def _open_profile(config: HardwareConfig) -> Profile | None:
-    estimated = config.name == "mobile" and not config.benchmark
-    if not (name := config.profile or (estimated and _USUAL_PHONE)):
+    if config.benchmark and config.profile in BUILT_IN:
+        # The phone itself takes the place of the estimate.
+        config.profile = None
+    if not (name := config.profile):
         return None
     if name in BUILT_IN:
         return load_profile(BUILT_IN[name])
@@ -69,7 +72,10 @@ def _as_profiled(config: HardwareConfig, device: Device) -> HardwareConfig:
     if device.runtime not in runtimes:
         return config
     made = {key: getattr(device, key) for key in ("threads", "batch", "precision")}
-    config = copy(config)
+    usual, config = HardwareConfig("none"), copy(config)
+    for key, value in made.items():
+        if getattr(config, key) not in (value, getattr(usual, key)):
+            say(f"The profile was made with {key}={value}, so that applies.", "yellow")
     vars(config).update({key: value for key, value in made.items() if value})
     config.runtime, config.cores = runtimes[device.runtime], list(device.cores)
     return config
@@ -88,7 +94,8 @@ def _reach(config: HardwareConfig) -> Runtime | None:
 class Target:
     """`runtime` is None when the hardware is out of reach; `profile`, until there is one."""
 
-    def __init__(self, config: HardwareConfig) -> None:
+    def __init__(self, config: HardwareConfig, needed: bool = True) -> None:
+        """If the target is `needed`, having neither a runtime nor a profile is an error."""
         for key, names in _ONLY_FOR.items():
             if getattr(config, key) and config.name not in names:
                 raise UserError(f"The {key} key is for {' or '.join(names)}, not {config.name}.")
@@ -100,17 +107,16 @@ class Target:
             raise UserError(f"The profile of {self.profile.device} was not made in int8.")
         self.config = _as_profiled(config, self.profile.device) if self.profile else config
         self.runtime = self._reach()
+        if needed and config.name in _HOW_TO_REACH and not (self.runtime or self.profile):
+            raise UserError(
+                f"{_HOW_TO_REACH[config.name]}, or use a profile made elsewhere: "
+                f"hardware={config.name} hardware.profile=FILE."
+            )
 
     def _reach(self) -> Runtime | None:
         config = self.config
         if self.profile is None:
-            runtime = _reach(config)
-            if runtime is None and config.name in _HOW_TO_REACH:
-                raise UserError(
-                    f"{_HOW_TO_REACH[config.name]}, or use a profile made elsewhere: "
-                    f"hardware={config.name} hardware.profile=FILE."
-                )
-            return runtime
+            return _reach(config)
         if config.name == "cpu" and not FORMATS[config.runtime].is_installed():
             return None
         runtime = _reach(config)
@@ -138,7 +144,7 @@ class Target:
             try:
                 profile = load_profile(path)
             except UserError:
-                continue  # Made with a plugin or another release.
+                continue  # Made by another release.
             if not (lacking := profile.lacking(blocks)):
                 return profile
             if len(lacking) <= _MOST_LACKING * len(blocks):

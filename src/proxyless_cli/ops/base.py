@@ -60,7 +60,12 @@ class Op(ABC):
 
     def label(self, shape: Shape) -> str:
         """A few characters for summaries and reports."""
-        return self.name
+        if type(self).__module__.startswith("proxyless_cli."):
+            return self.name
+        # A plugin's candidates differ only in their settings.
+        shown = describe_op(self)
+        own = (str(v) for key, v in shown.items() if key not in ("op", "channels", "stride"))
+        return "-".join([self.name, *own])
 
     def blocks(self, shape: Shape) -> Iterator[Block]:
         """The pieces that are timed, priced and searched one by one."""
@@ -147,6 +152,15 @@ def register_op(name: str) -> Callable[[_OpClass], _OpClass]:
         return cls
 
     return register
+
+
+def is_registered(description: Any) -> bool:
+    """False if it names, at any depth, an operation of a plugin that is not loaded."""
+    if isinstance(description, dict):
+        name = description.get("op")
+        known = not isinstance(name, str) or name in _REGISTRY
+        return known and is_registered(list(description.values()))
+    return not isinstance(description, list) or all(map(is_registered, description))
 
 
 def parse_op(description: Any) -> Op:

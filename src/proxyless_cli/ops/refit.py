@@ -5,6 +5,8 @@ He, Zhang and Sun, "Channel Pruning for Accelerating Very Deep Neural Networks" 
 """
 
 import copy
+import itertools
+import math
 from typing import Any
 
 import torch
@@ -21,8 +23,9 @@ _RIDGE, _LEAST_ENERGY = 1e-2, 1e-3
 
 def _pixels(maps: Tensor) -> Tensor:
     rows = maps.permute(0, 2, 3, 1).flatten(0, 2)
-    # An odd step visits every position of maps whose sides are even.
-    return rows[:: len(rows) // _MOST_PIXELS | 1].double()
+    steps = itertools.count(max(1, len(rows) // _MOST_PIXELS))
+    # A step that shares a factor with the map's size would visit only some of its positions.
+    return rows[:: next(step for step in steps if math.gcd(step, maps[0, 0].numel()) == 1)].double()
 
 
 def _middle(block: Chain, inputs: Tensor, gated: bool = True) -> Tensor:

@@ -9,6 +9,7 @@ import json
 import os
 import platform
 import re
+import shutil
 import statistics
 import sys
 import tempfile
@@ -24,6 +25,7 @@ import numpy as np
 PACKAGES = {"onnx": ("onnxruntime", "onnxruntime"), "litert": ("ai_edge_litert", "ai-edge-litert")}
 # Starts a reply. A login script may print other lines.
 REPLY = "proxyless-reply "
+_PREFIX = ".proxyless-models-"
 
 
 def _load_onnx(model: bytes, threads: int) -> tuple[Callable, list]:
@@ -88,8 +90,12 @@ def serve() -> None:
     if cores := settings.pop("cores"):
         os.sched_setaffinity(0, cores)
     print(f"\n{REPLY}{json.dumps(describe_machine(settings['runtime']))}", flush=True)
+    for left in Path().glob(f"{_PREFIX}*"):
+        # By a board that lost power.
+        if time.time() - left.stat().st_mtime > 24 * 3600:
+            shutil.rmtree(left, ignore_errors=True)
     # In the home folder, because /tmp is often a board's memory.
-    with tempfile.TemporaryDirectory(prefix=".proxyless-", dir=".") as folder:
+    with tempfile.TemporaryDirectory(prefix=_PREFIX, dir=".") as folder:
         for line in requests:
             request = json.loads(line)
             path = Path(folder, request["name"])

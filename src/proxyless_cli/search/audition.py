@@ -16,6 +16,7 @@ from proxyless_cli.architecture.network import Architecture
 from proxyless_cli.config import BACKBONES, PretrainedSpaceConfig, Settings
 from proxyless_cli.data.dataset import Dataset, Loaders
 from proxyless_cli.errors import UserError
+from proxyless_cli.latency.regression import UnpricedError
 from proxyless_cli.latency.target import Target
 from proxyless_cli.search.trial import LONG, try_out
 from proxyless_cli.spaces import make_space
@@ -102,8 +103,6 @@ class Audition:
         found = []
         for name in names:
             backbone = describe_backbone(name)
-            if (config.stages or 0) > len(backbone.stage_ends):
-                raise UserError(f"space.stages: {name} has {len(backbone.stage_ends)} stages.")
             for stages in [config.stages] if config.stages else possible_cuts(backbone):
                 found += [(replace(config, backbone=name, stages=stages), s) for s in sorted(sizes)]
         return found
@@ -115,7 +114,7 @@ class Audition:
             space = self._space(config, resolution)
             try:
                 entrant = self._enter(config, space)
-            except UserError as error:
+            except UnpricedError as error:
                 unpriced[config.backbone] = error
                 continue
             if entrant:

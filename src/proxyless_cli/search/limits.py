@@ -28,7 +28,7 @@ def _report_range(term: Term) -> None:
     if term.limit is not None and term.limit < costs.least:
         raise UserError(
             f"No network in this space meets {_KEYS[term.name]}={term.limit:.10g}: they range from "
-            f"{least} to {most}. Raise the limit, or lower data.resolution or the space's widths."
+            f"{least} to {most}. Raise the limit, or choose a smaller data.resolution or space."
         )
 
 

@@ -36,7 +36,7 @@ class Supernet:
     ) -> None:
         """`images` are a few training images, for a space that fits its starting weights."""
         self.space, self._compute = space, compute
-        self.network = space.initialize(space.template.build(), images)
+        self.network = space.initialize(space.template.build(), images, compute.uses_kernels)
         self.teacher: Teacher | None = None
         if isinstance(space, PretrainedSpace):
             self.teacher = FeatureTeacher(space.backbone_layers(), self.network, compute)

@@ -1,6 +1,7 @@
 """A short fine-tuning of one pretrained network. It ranks networks much as a retraining does."""
 
 import torch
+from torch import nn
 
 from proxyless_cli import cores
 from proxyless_cli.config import OptimizerConfig
@@ -17,6 +18,13 @@ from proxyless_cli.training.scoring import Score, score
 LONG = 4
 
 
+def fitted(
+    space: PretrainedSpace, choices: Choices, loaders: Loaders, compute: Compute
+) -> nn.Sequential:
+    network = space.architecture(choices).build()
+    return space.initialize(network, sample_images(loaders), compute.uses_kernels)
+
+
 def try_out(
     space: PretrainedSpace,
     choices: Choices,
@@ -28,7 +36,7 @@ def try_out(
     seed: int,
 ) -> Score:
     torch.manual_seed(seed)
-    network = space.initialize(space.architecture(choices).build(), sample_images(loaders))
+    network = fitted(space, choices, loaders, compute)
     learner = Learner(network, optimizer, compute)
     learner.teacher = FeatureTeacher(space.backbone_layers(), network, compute)
     for number in range(steps):

@@ -85,6 +85,8 @@ class PretrainedSpace(SearchSpace):
         assert config.backbone is not None
         assert config.stages is not None
         self._config, backbone = config, describe_backbone(config.backbone)
+        if config.stages > len(backbone.stage_ends):
+            raise ValueError(f"{config.backbone} has only {len(backbone.stage_ends)} stages")
         layers, self._kept = backbone.architecture.layers, backbone.stage_ends[config.stages - 1]
         self._layers = layers[: self._kept]
         # The head starts as part of the first expansion that the cut removes.
@@ -109,12 +111,12 @@ class PretrainedSpace(SearchSpace):
         return self._trained(self._kept)
 
     @torch.no_grad()
-    def initialize(self, network: nn.Sequential, images: Tensor) -> nn.Sequential:
+    def initialize(self, network: nn.Sequential, images: Tensor, kernels: bool) -> nn.Sequential:
         """Layer by layer, so that each block also makes up for what those before it lost."""
         trained = self._trained(self._kept + 1)
         backbone = trained[:-1]
         for layers in (backbone, network):
-            use_kernels(layers.to(memory_format=torch.channels_last))
+            use_kernels(layers.to(memory_format=torch.channels_last), kernels)
         inputs = outputs = images
         for op, ours, theirs in zip(self._layers, network, backbone, strict=False):
             outputs = theirs(outputs)

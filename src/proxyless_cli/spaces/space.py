@@ -77,7 +77,7 @@ class SearchSpace:
         )
         return Architecture(layers, self.template.resolution)
 
-    def initialize(self, network: nn.Sequential, images: Tensor) -> nn.Sequential:
+    def initialize(self, network: nn.Sequential, images: Tensor, kernels: bool) -> nn.Sequential:
         """Give the supernet, or one network of this space, starting weights that suit `images`."""
         return initialize(network)
 

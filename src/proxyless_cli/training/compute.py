@@ -52,19 +52,21 @@ class Compute:
             raise UserError(f"PyTorch finds no {name} device here. Use trainer.accelerator=cpu.")
         if config.precision == "bf16" and name != "cuda":
             raise UserError("trainer.precision=bf16 needs CUDA; elsewhere it is slower.")
-        if name == "cuda" and config.processes > torch.cuda.device_count():
+        local_processes = max(config.processes, int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
+        if name == "cuda" and local_processes > torch.cuda.device_count():
             raise UserError(
-                f"trainer.processes can be at most {torch.cuda.device_count()}, one a GPU."
+                f"This machine can run at most {torch.cuda.device_count()} processes, one a GPU."
             )
         if name == "mps" and team.size() > 1:
             raise UserError("MPS trains in one process. Use trainer.processes=1.")
         self.config, self.device = config, torch.device(name)
+        self.uses_kernels = config.kernels and name == "cpu"
         if name == "cpu":
             _tune_allocator()
 
     def prepare(self, network: _Module) -> _Module:
         network.to(self.device, memory_format=torch.channels_last)
-        use_kernels(network, self.config.kernels and self.device.type == "cpu")
+        use_kernels(network, self.uses_kernels)
         return network
 
     def autocast(self) -> AbstractContextManager:

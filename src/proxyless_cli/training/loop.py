@@ -15,7 +15,7 @@ from proxyless_cli.run_files import CHECKPOINT
 from proxyless_cli.terminal import progress
 from proxyless_cli.training.checkpoint import is_finite, load_checkpoint, save_checkpoint
 from proxyless_cli.training.metrics import MetricsLog
-from proxyless_cli.training.signals import deferred_signals
+from proxyless_cli.training.signals import act_on, deferred_signals
 
 # Epochs shorter than this do not each get a checkpoint.
 _LEAST_CHECKPOINT_SECONDS = 10
@@ -137,7 +137,7 @@ class Loop:
                 signalled = len(signals)
                 if team.anywhere(bool(signalled) or time.monotonic() - self._saved_at >= due):
                     self._save()
-                for _ in range(signalled):
-                    signals.pop(0)()
+                # One that came during the save waits for the next.
+                act_on(signals, signalled)
                 advance()
                 cores.offer()

@@ -9,6 +9,11 @@ from contextlib import contextmanager
 _STOPS, _NOTICE = (signal.SIGINT, signal.SIGTERM), getattr(signal, "SIGUSR2", None)
 
 
+def act_on(pending: list[Callable[[], None]], count: int | None = None) -> None:
+    for _ in range(len(pending) if count is None else count):
+        pending.pop(0)()
+
+
 @contextmanager
 def deferred_signals() -> Iterator[list[Callable[[], None]]]:
     """Yields a list that gains, for each signal, what it would have done. A repeat acts at once."""
@@ -31,6 +36,7 @@ def deferred_signals() -> Iterator[list[Callable[[], None]]]:
         signal.signal(number, defer)
     try:
         yield pending
+        act_on(pending)
     finally:
         for number, handler in previous.items():
             signal.signal(number, handler)
