@@ -206,7 +206,7 @@ class HardwareConfig(Checked):
     precision: str = setting("float32", "What the model computes in", options=PRECISIONS)
     threads: int = setting(1, "Threads that the runtime may use", least=1, most=1024)
     batch: int = setting(1, "Images in the timed call", least=1, most=4096)
-    rounds: int = setting(7, "Times that each model is loaded and timed in a profile", least=1)
+    rounds: int = setting(10, "Times that each model is loaded and timed in a profile", least=1)
     networks: int = setting(
         50, "Whole networks timed in a profile: 3 in 5 calibrate it, the rest test it", least=10
     )

@@ -34,9 +34,18 @@ _LEAST_SHARE = 0.2
 _OUTLIER = 0.02
 
 
+def _typical(times: np.ndarray) -> np.ndarray:
+    """Each row's fastest round, times what all rows usually lose to disturbances.
+
+    A disturbance only ever slows a model, so the fastest round compares models best.
+    """
+    fastest = times.min(axis=1, keepdims=True)
+    return fastest[:, 0] * np.median(times / fastest)
+
+
 def _terms(blocks: list[Block], times: np.ndarray) -> np.ndarray:
     sizes = [[1, b.shape.size + b.op.output_shape(b.shape).size, b.params] for b in blocks]
-    return np.column_stack([np.median(times, axis=1), sizes])
+    return np.column_stack([times.min(axis=1), sizes])
 
 
 def _inside_ms(terms: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -99,7 +108,7 @@ def _rmse_pct(predicted: np.ndarray, measured: np.ndarray) -> float:
 def measure_profile(space: SearchSpace, runtime: Runtime) -> Profile:
     blocks, networks = space.blocks, sample_networks(space, runtime.config.networks, seed=0)
     block_times, network_times, drift_pct = _time(runtime, blocks, networks)
-    measured = np.median(network_times, axis=1)
+    measured = _typical(network_times)
     fitted = len(networks) * 3 // 5
     counts = (Counter(network.blocks) for network in networks[:fitted])
     uses = np.array([[count[block] for block in blocks] for count in counts])
@@ -125,7 +134,7 @@ def _repeat_rmse_pct(times: np.ndarray) -> float | None:
     """How far the even rounds and the odd rounds disagree about the same networks."""
     if times.shape[1] < 2:
         return None
-    return _rmse_pct(np.median(times[:, ::2], axis=1), np.median(times[:, 1::2], axis=1))
+    return _rmse_pct(_typical(times[:, ::2]), _typical(times[:, 1::2]))
 
 
 def extend_profile(profile: Profile, blocks: list[Block], runtime: Runtime) -> Profile:
