@@ -27,7 +27,7 @@ test: $(INSTALLED)
 	$(BIN)/lint-imports
 	$(BIN)/pytest
 
-# DATA is a folder that holds flowers/ and cifar10/, for the input pipeline.
+# DATA is a folder that holds flowers/ and cifar10/. bench-quality downloads fashion_mnist/ into it.
 bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks $(if $(DATA),--data "$(DATA)")
 

@@ -40,7 +40,7 @@ SUITES = {
             for name, sizes in _SIZES.items()
             for size in sizes
         },
-        budgets=[0.1, 0.17],
+        budgets=[0.17, 0.3],
         search=[],
         retrain=["epochs=12"],
         anchors=["mobilenetv3_small_100 128 px", "mobilenetv3_large_100 96 px"],

@@ -48,7 +48,7 @@ def _explain(error: BaseException) -> str:
     if several := re.search(r"Ambiguous value for argument '(.*)'", str(error)):
         return f"{several[1]} has several values. To sweep over them, add -m."
     lines = f"{error}\n{error.__cause__ or ''}".splitlines()
-    noise = re.compile(r"To append|See https|\s*(reference|object)_type|\s*full_key|\s*$")
+    noise = re.compile(r"To append|See https|\s*(reference|object)_type|\s*$")
     return "\n".join(dict.fromkeys(line for line in lines if not noise.match(line)))
 
 
