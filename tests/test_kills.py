@@ -15,7 +15,7 @@ from proxyless_cli.cli import main
 SEARCH = ["search", *TINY, "hardware=mobile", "budget_ms=0.09"]
 RETRAIN = ["retrain", "arch=mobilenet_v2", "width=0.1", *TINY_DATA, "epochs=3", "hardware=none"]
 JOBS = [SEARCH, [*SEARCH, "algorithm=reinforce"], RETRAIN]
-# Each job has 24 weight steps, of which a search's first 8 are the warm-up.
+# Each job has 24 weight steps, and a search's first 8 are the warm-up. Every fifth kill is early.
 KILLER = """
 import io, itertools, os, signal, threading, torch
 from proxyless_cli.training.learner import Learner
@@ -46,7 +46,8 @@ Learner.step = step
 @pytest.mark.parametrize("seed", range(int(os.environ.get("PROXYLESS_KILLS", 3))))
 def test_a_killed_run_resumes_bit_for_bit(seed, tmp_path):
     rng, (command, *arguments) = np.random.default_rng(seed), JOBS[seed % 3]
-    moment = {"step": rng.integers(1, 23), "delay": rng.uniform(0, 0.02), "writing": seed % 4 == 1}
+    step = rng.integers(1, 8 if seed % 5 == 0 else 23)
+    moment = {"step": step, "delay": rng.uniform(0, 0.02), "writing": seed % 4 == 1}
     Path("killer.py").write_text(KILLER.format(**moment))
     doomed = [*arguments, "plugin=killer.py", "trainer.checkpoint_seconds=0", "out=killed"]
     assert subprocess.run([*COMMAND, command, *doomed]).returncode == -signal.SIGKILL
