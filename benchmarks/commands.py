@@ -21,7 +21,7 @@ INPUTS = {
 }
 COMMANDS = {
     "profile": "{data} {space}",
-    "search": "{data} {space} warmup_epochs=0 epochs=1",
+    "search": "{data} {space} warmup_epochs=0 epochs=2",
     "retrain": "arch=search epochs=1",
     "evaluate": "model=retrain",
     "predict": "model=retrain images=photos",

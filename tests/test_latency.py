@@ -57,6 +57,22 @@ def test_calibration_recovers_what_blocks_cost_inside_a_network(simulated, tmp_p
     assert load_profile(tmp_path / "profile.json") == profile
 
 
+def test_a_noisy_device_is_timed_again(simulated, monkeypatch):
+    steady, slowdowns = (
+        profiler._time,
+        iter([np.random.default_rng(0).uniform(1, 1.15, (10, 2)), 1]),
+    )
+
+    def time(*arguments):
+        blocks, networks, drift = steady(*arguments)
+        return blocks, networks.repeat(2, axis=1) * next(slowdowns), drift
+
+    monkeypatch.setattr(profiler, "_time", time)
+    profile = profiler.measure_profile(tiny_space(), Local(QUICK))
+    assert len(simulated) == 2
+    assert profile.errors["repeat_rmse_pct"] < 2
+
+
 COSTS = st.floats(0, 1e9)
 
 

@@ -1,5 +1,6 @@
 """Times each block of a space, and calibrates their sum against whole networks."""
 
+import time
 from collections import Counter
 from dataclasses import replace
 from functools import partial
@@ -15,9 +16,11 @@ from proxyless_cli.runtimes.runtime import Runtime
 from proxyless_cli.runtimes.timing import Timing
 from proxyless_cli.spaces.space import SearchSpace, draw
 from proxyless_cli.storage import cache_folder, fingerprint
+from proxyless_cli.terminal import say
 
 _BLOCK_SECONDS = 0.006
 _NETWORK_SECONDS = 0.03
+_QUIET_PCT, _MOST_PASSES, _PATIENCE_SECONDS = 2, 3, 165
 
 # A block costs less inside a network than alone, where it pays for a call and for layout changes
 # at both ends. It also costs more, because its weights no longer stay in the cache.
@@ -92,6 +95,21 @@ def _time(
     return times[: len(blocks)], times[len(blocks) :], timing.drift_pct
 
 
+def _time_past_noise(
+    runtime: Runtime, blocks: list[Block], networks: list[Architecture]
+) -> tuple[np.ndarray, np.ndarray, float | None]:
+    """On a noisy device, adds more rounds while there is time for them."""
+    start, passes = time.monotonic(), []
+    while True:
+        passes.append(_time(runtime, blocks, networks))
+        block_times, network_times, drifts = zip(*passes, strict=True)
+        noise = _repeat_rmse_pct(np.hstack(network_times)) or 0
+        next_ends = (time.monotonic() - start) * (1 + 1 / len(passes))
+        if noise <= _QUIET_PCT or len(passes) == _MOST_PASSES or next_ends > _PATIENCE_SECONDS:
+            return np.hstack(block_times), np.hstack(network_times), max(d or 0 for d in drifts)
+        say(f"Repeated timings differ by {noise:.1f}%, so everything is timed again.")
+
+
 def sample_networks(space: SearchSpace, count: int, seed: int) -> list[Architecture]:
     """From light to heavy. Uniform draws would all lie near the mean, where budgets seldom do."""
     rng = np.random.default_rng(seed)
@@ -107,7 +125,7 @@ def _rmse_pct(predicted: np.ndarray, measured: np.ndarray) -> float:
 
 def measure_profile(space: SearchSpace, runtime: Runtime) -> Profile:
     blocks, networks = space.blocks, sample_networks(space, runtime.config.networks, seed=0)
-    block_times, network_times, drift_pct = _time(runtime, blocks, networks)
+    block_times, network_times, drift_pct = _time_past_noise(runtime, blocks, networks)
     measured = _typical(network_times)
     fitted = len(networks) * 3 // 5
     counts = (Counter(network.blocks) for network in networks[:fitted])
