@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from benchmarks.harness import print_table
+from benchmarks.harness import peak_memory_mb, print_table
 
 # Classes, photos in each, their size, and the space that is searched.
 INPUTS = {
@@ -52,8 +52,7 @@ def _cost(folder: str, *arguments: str) -> str:
     _, status, usage = os.wait4(process.pid, 0)
     if status:
         sys.exit(f"Failed: {arguments}")
-    megabytes = usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
-    return f"{time.perf_counter() - start:.1f} s, {megabytes:,.0f} MB"
+    return f"{time.perf_counter() - start:.1f} s, {peak_memory_mb(usage):,.0f} MB"
 
 
 def commands() -> None:

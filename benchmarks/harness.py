@@ -26,9 +26,10 @@ def settings_for(overrides: Iterable[str]) -> Any:
         return OmegaConf.to_object(hydra.compose("search", list(overrides)))
 
 
-def peak_memory_mb() -> float:
+def peak_memory_mb(usage: resource.struct_rusage | None = None) -> float:
+    """This process's, unless another's `usage` is given."""
     unit = 2**20 if sys.platform == "darwin" else 2**10
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / unit
+    return (usage or resource.getrusage(resource.RUSAGE_SELF)).ru_maxrss / unit
 
 
 def serve(measure: Callable[..., Figures]) -> None:

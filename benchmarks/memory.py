@@ -36,7 +36,7 @@ def saved_for_backward(*overrides: str, draws: int = 8) -> Figures:
     settings = settings_for(["trainer.accelerator=cpu", *overrides])
     space = make_space(settings.space, 10, settings.data.resolution)
     compute = Compute(settings.trainer)
-    supernet = Supernet(space, compute, torch.empty(0), settings.space.share_weights)
+    supernet = Supernet(space, compute, settings.space.share_weights)
     algorithm = Gradient(settings.algorithm, supernet, Objective([]), steps=1)
     images = torch.randn(settings.data.batch_size, *space.template.input_shape)
     batch = Batch(images, torch.zeros(len(images), dtype=torch.long))

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from benchmarks.harness import run_once
 from proxyless_cli.commands.stored_settings import get, load_settings
+from proxyless_cli.config import BACKBONES
 
 RIVALS, SEARCHED, RANDOM = "Off the shelf", "Searched", "Random"
 
@@ -26,20 +27,23 @@ def _widths(*widths: float) -> dict[str, list[str]]:
     return {f"mobilenet_v2 x{width}": ["arch=mobilenet_v2", f"width={width}"] for width in widths}
 
 
-_SIZES = {
-    "mobilenetv3_small_100": (64, 96, 128, 160),
-    "mobilenetv3_large_100": (64, 96),
-    "mobilenetv2_100": (64, 96),
-    "mobilenetv4_conv_small": (64, 96),
-}
+def _backbones(
+    sizes: dict[str, tuple[int, ...]], note: str = "", *more: str
+) -> dict[str, list[str]]:
+    return {
+        f"{name} {size} px{note}": [f"arch={name}", f"data.resolution={size}", *more]
+        for name in sizes
+        for size in sizes[name]
+    }
+
+
+_SIZES = dict.fromkeys(BACKBONES, (64, 96, 128)) | {"mobilenetv3_small_100": (64, 96, 128, 160)}
+# Those on the front, and the anchors, also get the searched networks' distillation.
+_DISTILLED = {"mobilenetv3_small_100": (96, 128, 160), "mobilenetv3_large_100": (96,)}
 SUITES = {
     "flowers": Suite(
         data=["data=folder"],
-        rivals={
-            f"{name} {size} px": [f"arch={name}", f"data.resolution={size}"]
-            for name, sizes in _SIZES.items()
-            for size in sizes
-        },
+        rivals=_backbones(_SIZES) | _backbones(_DISTILLED, ", distilled", "teacher=backbone"),
         budgets=[0.17, 0.3],
         search=[],
         retrain=["epochs=12"],

@@ -47,7 +47,7 @@ def product(job: str, settings: Any, space: SearchSpace) -> Stepper:
     kind = ALGORITHMS[settings.algorithm.name]
     algorithm = kind(
         settings.algorithm,
-        Supernet(space, compute, torch.empty(0), settings.space.share_weights),
+        Supernet(space, compute, settings.space.share_weights),
         Objective([]),
         steps=1,
     )

@@ -8,6 +8,7 @@ from helpers import TINY, read, run, write_images
 
 from proxyless_cli.cli import main
 from proxyless_cli.commands.catalog import COMMANDS
+from proxyless_cli.commands.stored_settings import load_settings
 
 INSTANT = [*TINY, "algorithm=random", "hardware=none"]
 
@@ -21,7 +22,12 @@ INSTANT = [*TINY, "algorithm=random", "hardware=none"]
         ("search lr=1", "optimizer.lr"),
         ("search hardware=moble", "Did you mean 'mobile'?"),
         ("search algorithm=darts +algorithm.paths=all", "algorithm.paths"),
-        ("search epochs=many", "'many'"),
+        ("search epochs=many", "epochs takes a whole number, not 'many'."),
+        ("search budget_ms=0.2ms", "budget_ms takes a number, not '0.2ms'."),
+        ("search space.kernels=3", "takes a list in brackets"),
+        ("search space.kernels=[3,5", "space.kernels=[3,5 cannot be read"),
+        ("search hardware=null", "There is no hardware=null."),
+        ("search space.stages=3", "belongs to another space="),
         ("search epochs=0", "epochs must be at least 1"),
         ("search lambda2=nan", "finite"),
         ("search lambda2=1,2", "add -m"),
@@ -118,6 +124,17 @@ def test_nothing_is_overwritten(tmp_path, refusal):
 def test_a_refused_run_can_be_retried_in_the_same_folder(refusal):
     refusal("search", *INSTANT, "max_params=1", "out=s")
     assert run("search", "s", *INSTANT)["params"] > 1
+
+
+def test_a_refused_run_leaves_no_folder(refusal, tmp_path):
+    refusal("search", "data=folder", "data.root=nowhere")
+    assert not list(tmp_path.glob("outputs/*"))
+
+
+def test_naming_a_models_own_folder_again_scores_no_training_image(trained):
+    root = load_settings(trained / "r")[1].data.root
+    typed = run("evaluate", "e", f"model={trained / 'r'}", "data=folder", f"data.root={root}")
+    assert typed["confusion"] == read(trained / "r" / "result.json")["confusion"]
 
 
 def test_two_runs_never_share_a_folder(tmp_path, refusal):

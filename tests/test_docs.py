@@ -64,11 +64,16 @@ def test_links_lead_somewhere(page):
 
 
 def commands_of(page):
+    if page.name == "Makefile":
+        demo = re.findall(r"\t\$\(BIN\)/proxyless (.*\$\(DEMO\).*)", page.read_text())
+        return [line.replace("$(DEMO)", "demo").split() for line in demo]
     lines = (line for block in blocks(page, "sh") for line in block.splitlines())
     return [shlex.split(line)[1:] for line in lines if line.startswith("proxyless ")]
 
 
-@pytest.mark.parametrize("page", list(filter(commands_of, PAGES)), ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [*filter(commands_of, PAGES), ROOT / "Makefile"], ids=lambda page: page.name
+)
 def test_the_commands_of_a_page_run_at_a_small_size(page, tmp_path):
     write_images(tmp_path / "photos")
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
@@ -91,6 +96,7 @@ def test_the_commands_of_a_page_run_at_a_small_size(page, tmp_path):
         "retrain": [*TINY_DATA, "epochs=1"],
         "evaluate": ["data.resolution=8"],
     }
+    assert commands_of(page)
     for command, *arguments in commands_of(page):
         if "litert" in str(arguments) and not LiteRt.is_installed():
             continue

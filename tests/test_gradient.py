@@ -22,7 +22,7 @@ from proxyless_cli.training.learner import Learner
 
 def make(name="gradient", paths="two", lambda2=0.7):
     space = tiny_space()
-    supernet = Supernet(space, cpu(), torch.empty(0))
+    supernet = Supernet(space, cpu())
     randomized(supernet.network)
     objective = Objective([Term("ms", space.costs(lambda block: block.macs), lambda2)])
     algorithm = ALGORITHMS[name](GradientConfig(name, paths=paths), supernet, objective, steps=100)
@@ -140,7 +140,7 @@ def test_a_step_saves_about_what_one_path_does(expansions):
 
 def test_shared_candidates_are_slices_of_the_largest_and_train_it():
     space = tiny_space()
-    supernet = Supernet(space, cpu(), torch.empty(0), shared=True)
+    supernet = Supernet(space, cpu(), shared=True)
     largest, smallest = space.architecture([3] * 4), space.architecture([0] * 4)
     assert sum(p.numel() for p in supernet.network.parameters()) == largest.params
     expand, _, _, depthwise, *_ = supernet.network[1][0].candidates[3]

@@ -57,20 +57,18 @@ def test_calibration_recovers_what_blocks_cost_inside_a_network(simulated, tmp_p
     assert load_profile(tmp_path / "profile.json") == profile
 
 
-def test_a_noisy_device_is_timed_again(simulated, monkeypatch):
-    steady, slowdowns = (
-        profiler._time,
-        iter([np.random.default_rng(0).uniform(1, 1.15, (10, 2)), 1]),
-    )
+@pytest.mark.parametrize(("noise", "passes"), [(0, 1), (0.15, 2)])
+def test_a_noisy_device_is_timed_again(noise, passes, monkeypatch):
+    noises = [0, 0, noise]
 
-    def time(*arguments):
-        blocks, networks, drift = steady(*arguments)
-        return blocks, networks.repeat(2, axis=1) * next(slowdowns), drift
+    def time(timing, rounds, journal):
+        shape = len(timing._files), rounds
+        return 1 + noises.pop() * np.random.default_rng(0).uniform(size=shape)
 
-    monkeypatch.setattr(profiler, "_time", time)
-    profile = profiler.measure_profile(tiny_space(), Local(QUICK))
-    assert len(simulated) == 2
-    assert profile.errors["repeat_rmse_pct"] < 2
+    monkeypatch.setattr(profiler.Timing, "run", time)
+    device = Local(HardwareConfig("cpu", rounds=2, networks=10))
+    assert profiler.measure_profile(tiny_space(), device).errors["repeat_rmse_pct"] < 2
+    assert len(noises) == 3 - passes
 
 
 COSTS = st.floats(0, 1e9)

@@ -2,6 +2,7 @@
 
 from copy import deepcopy
 from pathlib import Path
+from statistics import median
 
 import pytest
 import safetensors.torch
@@ -10,6 +11,7 @@ import torch
 import yaml
 from helpers import QUICK_PROFILE, cpu, randomized, read, read_metrics, run, write_images
 
+from benchmarks.harness import settings_for
 from proxyless_cli.architecture.backbones import (
     describe_backbone,
     equalize_filters,
@@ -17,16 +19,20 @@ from proxyless_cli.architecture.backbones import (
 )
 from proxyless_cli.commands.models import read_blueprint, read_model
 from proxyless_cli.commands.stored_settings import load_settings
-from proxyless_cli.config import BACKBONES, PretrainedSpaceConfig
+from proxyless_cli.config import BACKBONES, HardwareConfig, PretrainedSpaceConfig
 from proxyless_cli.data.dataset import open_dataset
+from proxyless_cli.latency.target import Target
 from proxyless_cli.ops.base import Shape
 from proxyless_cli.ops.initialization import fill
 from proxyless_cli.ops.mobile import MBConv
 from proxyless_cli.ops.refit import refit
 from proxyless_cli.run_files import WEIGHTS
+from proxyless_cli.search.audition import Audition
 from proxyless_cli.search.supernet import Supernet
+from proxyless_cli.search.trial import Trials
 from proxyless_cli.spaces.pretrained import PretrainedSpace, possible_cuts
 from proxyless_cli.training.retraining import sample_images
+from proxyless_cli.training.scoring import Score
 
 SMALL = "mobilenetv3_small_100"
 CPU = torch.device("cpu")
@@ -75,7 +81,10 @@ def test_the_supernet_starts_as_the_backbone_and_paths_come_out_whole(name, shar
         32, backbone=name, weights=backbones[name][1], stages=stages, kernels=[3, 5], shares=[0.5]
     )
     space, images = PretrainedSpace(config, 4, 32), torch.randn(64, 3, 32, 32)
-    supernet, features = Supernet(space, cpu(), images, shared), space.backbone_layers()(images)
+    supernet, features = (
+        Supernet(space, cpu(), shared, lambda: images),
+        space.backbone_layers()(images),
+    )
     whole = supernet.extract(space.pruned(0)).train()
     assert (whole[:-1](images) - features).std() < 0.2 * features.std()
     for choices in (space.pruned(4), space.pruned(7)):
@@ -126,6 +135,35 @@ def test_a_folder_and_a_budget_choose_among_backbones_that_can_be_priced(photos,
     assert run("export", "e", "model=r")["max_abs_error"] < 1e-3
 
 
+def test_the_audition_finds_a_planted_winner_and_fills_the_limit(photos, monkeypatch):
+    tried, limit = [], 500_000
+
+    def score(trials, space, choices, decisive=True):
+        network = space.architecture(choices)
+        tried.append(network.macs)
+        # MobileNetV3-Large alone has 112 channels, after its fifth stage.
+        is_best_cut = network.placed[-1].shape.channels == 112
+        return Score((not is_best_cut) + abs(network.resolution - 16) / 100, None, None)
+
+    monkeypatch.setattr(Trials, "score", score)
+    settings = settings_for([*photos, f"max_macs={limit}", "space.resolutions=[12,16,20,24]"])
+    dataset, target = open_dataset(settings.data, 32), Target(HardwareConfig("none"))
+    trials = Trials(settings, dataset, cpu(), 1)
+    config, size = Audition(settings.space, settings, dataset, target, trials).winner()
+    assert (config.backbone, config.stages, size) == ("mobilenetv3_large_100", 5, 16)
+    assert 0.9 * limit < median(tried) <= max(tried) <= limit
+
+
+def test_trials_hold_out_training_images_but_never_test_images(photos):
+    dataset = open_dataset(settings_for([*photos, "data.batch_size=8"]).data, 16)
+    train, val, _ = (set(images.items) for images in dataset.splits)
+    taught, held_out, _ = (set(images.items) for images in dataset.for_trials(999, 999).splits)
+    assert val < held_out
+    assert taught == train - held_out
+    assert held_out - val <= train
+    assert len(taught) == pytest.approx(len(train) * 2 / 3, abs=2)
+
+
 @pytest.mark.parametrize(("start", "inherits"), [("auto", True), ("scratch", False)])
 def test_retraining_continues_from_the_search(start, inherits, photos):
     one = [f"space.backbone={SMALL}", "space.stages=2", "data.resolution=16"]
@@ -169,6 +207,15 @@ def test_a_whole_backbone_is_fine_tuned_from_a_local_file(backbones, tmp_path):
     )
     stem = safetensors.torch.load_file("r/model.safetensors")["0.0.weight"]
     torch.testing.assert_close(stem, model.conv_stem.weight, atol=1e-5, rtol=0)
+
+
+def test_a_whole_backbone_can_be_held_to_its_own_features(photos, refusal):
+    common = [*photos, "data.resolution=32", "data.batch_size=8", "hardware=none", "epochs=2"]
+    for name, teacher in (("taught", "backbone"), ("alone", "auto")):
+        run("retrain", name, f"arch={SMALL}", *common, f"teacher={teacher}")
+    losses = [read_metrics(Path(name))[-1]["train_loss"] for name in ("taught", "alone")]
+    assert losses[0] != losses[1]
+    assert "needs a backbone" in refusal("retrain", "arch=mobilenet_v2", "teacher=backbone")
 
 
 def test_without_the_hub_the_error_gives_both_ways_on(refusal, monkeypatch):

@@ -19,7 +19,7 @@ def accuracy(choices, batch=None):
 
 def make(**settings):
     """Records each gradient in place of applying it."""
-    supernet = Supernet(SPACE, cpu(), torch.empty(0))
+    supernet = Supernet(SPACE, cpu())
     supernet.accuracy = accuracy
     objective = Objective([Term("ms", SPACE.costs(lambda block: block.macs), weight=0.3)])
     algorithm = Reinforce(ReinforceConfig("reinforce", **settings), supernet, objective, steps=1)

@@ -3,9 +3,11 @@ import re
 from html.parser import HTMLParser
 from xml.etree import ElementTree
 
+import pytest
 from helpers import TINY, read, run, write_images
 
 from proxyless_cli.report.charts import pareto_front
+from proxyless_cli.report.records import read_records
 
 
 class Page(HTMLParser):
@@ -63,6 +65,14 @@ def test_hardware_and_baselines_stand_side_by_side_and_names_stay_text(tmp_path)
     for text in (*names, "<i> $a^$", "mobilenet_v2 x0.1 (baseline)", "Google Pixel 1", "flops"):
         assert text in page.text
     assert any("<i> $a^$" in chart and "Estimated latency" in chart for chart in page.charts)
+
+
+@pytest.mark.parametrize("sweep", [[], ["-m"]])
+def test_runs_that_moved_together_stay_linked(sweep, tmp_path):
+    run("search", "runs/s", *TINY, "algorithm=random", "hardware=none")
+    run("retrain", "runs/r", "arch=runs/s", "epochs=1", *sweep)
+    moved = (tmp_path / "runs").rename(tmp_path / "moved")
+    assert read_records([moved / "r"])[0].search.folder == moved / "s"
 
 
 def test_the_front_keeps_only_undominated_points():

@@ -3,7 +3,6 @@
 import contextlib
 import errno
 import os
-import re
 import secrets
 import signal
 import sys
@@ -15,12 +14,13 @@ from pathlib import Path
 import hydra
 import yaml
 from hydra.core.config_store import ConfigStore
-from hydra.errors import HydraException, MissingConfigException
+from hydra.errors import HydraException
 from omegaconf.errors import OmegaConfBaseException
 
 from proxyless_cli.commands.arguments import hydra_arguments
 from proxyless_cli.commands.catalog import COMMANDS, CONFIG_PACKAGE
 from proxyless_cli.commands.completion import completion_script, completions
+from proxyless_cli.commands.explanations import explain
 from proxyless_cli.commands.help import command_help, overview
 from proxyless_cli.commands.job import JobRefused, follow, launched_processes, run_job
 from proxyless_cli.config import SCHEMAS, Settings
@@ -38,20 +38,6 @@ def register_schemas(out: str) -> None:
             store.store(f"base_{name}", schema, group=group)
 
 
-def _explain(error: BaseException) -> str:
-    """Hydra's message, with its cause, and without its advice to add unknown keys with a +."""
-    if isinstance(error, MissingConfigException) and error.options:
-        group, _, option = str(error.missing_cfg_file).rpartition("/")
-        known = [name for name in error.options if not name.startswith("base_")]
-        own = " For an option of your own, add --config-dir FOLDER."
-        return f"There is no {group}={option}. {suggestion(option, known)}{own}"
-    if several := re.search(r"Ambiguous value for argument '(.*)'", str(error)):
-        return f"{several[1]} has several values. To sweep over them, add -m."
-    lines = f"{error}\n{error.__cause__ or ''}".splitlines()
-    noise = re.compile(r"To append|See https|\s*(reference|object)_type|\s*$")
-    return "\n".join(dict.fromkeys(line for line in lines if not noise.match(line)))
-
-
 def _launch(command: str, arguments: list[str]) -> None:
     if command not in COMMANDS:
         raise UserError(f"There is no command '{command}'. {suggestion(command, COMMANDS)}")
@@ -66,7 +52,7 @@ def _launch(command: str, arguments: list[str]) -> None:
     try:
         hydra.main(f"pkg://{CONFIG_PACKAGE}", command, version_base="1.3")(run_job)()
     except (HydraException, OmegaConfBaseException, yaml.YAMLError, UnicodeError) as error:
-        raise UserError(_explain(error)) from error
+        raise UserError(explain(error)) from error
     except OSError as error:
         advice = " Free some space; the last checkpoint is kept." * (error.errno == errno.ENOSPC)
         raise UserError(f"{error}.{advice}") from error

@@ -5,11 +5,17 @@ Each field's description is what `--help` and the config reference print.
 
 import math
 from dataclasses import dataclass, field, fields
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from omegaconf import MISSING
 
 from proxyless_cli.errors import UserError, suggestion
+
+# A group is None where a command does not take it. As in typeshed, its users need not check.
+if TYPE_CHECKING:
+    MaybeNone = Any
+else:
+    MaybeNone = None
 
 MAX_RESOLUTION = 2048
 FORMAT_NAMES = ("onnx", "litert", "torch")
@@ -330,7 +336,7 @@ class Settings(Checked):
     )
     teacher: str | None = setting(
         "auto",
-        "Distil from a retraining's folder; `auto` is the backbone of inherited weights, if any",
+        "Distil a retraining's folder, or the `backbone`; `auto` is that after a pretrained search",
         path=True,
     )
     model: str | None = setting(None, "A retraining's folder", path=True)
@@ -350,13 +356,13 @@ class Settings(Checked):
         None, "Fit latency tables in the authors' format instead: a file or a pattern", path=True
     )
     credit: str | None = setting(None, "Where those tables come from", text=True)
-    data: DataConfig | None = setting(None, "The images")
-    space: SpaceConfig | None = setting(None, "The networks to choose from")
-    hardware: HardwareConfig | None = setting(None, "The latency target")
-    device: HardwareConfig | None = setting(None, "What to measure")
-    algorithm: AlgorithmConfig | None = setting(None, "How to search")
-    optimizer: OptimizerConfig | None = setting(None, "How to train the weights")
-    trainer: TrainerConfig | None = setting(None, "Where and how to compute")
+    data: DataConfig | MaybeNone = setting(None, "The images")
+    space: SpaceConfig | MaybeNone = setting(None, "The networks to choose from")
+    hardware: HardwareConfig | MaybeNone = setting(None, "The latency target")
+    device: HardwareConfig | MaybeNone = setting(None, "What to measure")
+    algorithm: AlgorithmConfig | MaybeNone = setting(None, "How to search")
+    optimizer: OptimizerConfig | MaybeNone = setting(None, "How to train the weights")
+    trainer: TrainerConfig | MaybeNone = setting(None, "Where and how to compute")
 
 
 # Group name to its schemas, by the names that the YAML files extend.

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from hydra.core.override_parser.types import Quote, QuotedString
 
-from proxyless_cli.commands.catalog import COMMANDS, GROUPS, keys_of
+from proxyless_cli.commands.catalog import COMMANDS, GROUPS, groups_of, keys_of
 from proxyless_cli.commands.stored_settings import defining
 from proxyless_cli.errors import UserError, suggestion
 from proxyless_cli.run_files import CHECKPOINT, RESULT, SWEEP, sweep_jobs
@@ -64,11 +64,11 @@ def _split(command: str, arguments: list[str]) -> tuple[list[str], list[str]]:
     return overrides, flags
 
 
-def _paths(key: str, value: str, sweeping: bool) -> list[str]:
+def _texts(key: str, value: str, is_path: bool, sweeping: bool) -> list[str]:
     """In a sweep, commas separate values, unless the whole text is a path that exists."""
     if not value:
         raise UserError(f"{key}= needs a value.")
-    if value.startswith("~/") and not key.endswith(".python"):
+    if is_path and value.startswith("~/"):
         value = str(Path(value).expanduser())
     if key == "arch" and (jobs := sweep_jobs(Path(value))):
         return [str(job) for job in jobs]
@@ -100,8 +100,10 @@ def hydra_arguments(command: str, arguments: list[str]) -> list[str]:
         # Hydra's + would add an unknown key in silence; known keys never need it.
         key, _, value = override.lstrip("+").partition("=")
         _check_key(command, key)
+        if key in (groups := groups_of(command)) and not re.match(r"(?!null$)[\w'\"]", value):
+            raise UserError(f"There is no {key}={value}. {suggestion(value, groups[key])}")
         if key in keys and keys[key].metadata["text"] and value != "null":
-            paths[key] = _paths(key, value, sweeping)
+            paths[key] = _texts(key, value, keys[key].metadata["path"], sweeping)
             value = ",".join(map(_quoted, paths[key]))
         overrides.append(override if key.startswith("hydra") else f"{key}={value}")
     if not sweeping and len(paths.get("arch", [])) > 1:

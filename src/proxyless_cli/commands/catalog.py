@@ -80,6 +80,12 @@ def options_of(group: str) -> list[str]:
     return sorted(name.removesuffix(".yaml") for name in names if name.endswith(".yaml"))
 
 
+def groups_of(command: str) -> dict[str, list[str]]:
+    """The groups in which a command offers options, with those."""
+    options = {group: options_of(group) for group in GROUPS if COMMANDS[command].takes(group)}
+    return {group: names for group, names in options.items() if names}
+
+
 def all_keys() -> Iterator[tuple[str, Field]]:
     """Every key that can be typed, with dots, once."""
     for item in fields(Settings):

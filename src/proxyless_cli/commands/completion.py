@@ -1,6 +1,6 @@
 """Tab completion. Each shell's script asks `proxyless --complete LINE` for whole words."""
 
-from proxyless_cli.commands.catalog import COMMANDS, FLAGS, GROUPS, keys_of, options_of
+from proxyless_cli.commands.catalog import COMMANDS, FLAGS, GROUPS, groups_of, keys_of
 from proxyless_cli.errors import UserError, suggestion
 
 # With no word to offer, each completes file names, also after an equals sign.
@@ -34,12 +34,12 @@ def completion_script(shell: str) -> str:
 
 def _candidates(command: str, word: str) -> list[str]:
     keys, (key, equals, _) = keys_of(command), word.partition("=")
-    groups = [group for group in GROUPS if COMMANDS[command].takes(group) and options_of(group)]
+    groups = groups_of(command)
     if not equals:
         names = dict.fromkeys([*groups, *(key for key in keys if key not in GROUPS)])
         return [*(f"{name}=" for name in names), "--help", *(flag.split()[0] for flag in FLAGS)]
     if key in groups:
-        return [f"{key}={option}" for option in options_of(key)]
+        return [f"{key}={option}" for option in groups[key]]
     if key not in keys:
         return []
     options = ("true", "false") if keys[key].type is bool else keys[key].metadata["options"]

@@ -3,18 +3,20 @@
 from typing import Any
 
 from proxyless_cli.architecture.network import Architecture
-from proxyless_cli.commands.accuracy import accuracy, has_images
+from proxyless_cli.commands.accuracy import Exam, has_images
 from proxyless_cli.commands.figures import accuracy_row, figure_rows, network_figures, open_target
-from proxyless_cli.commands.models import Blueprint, open_blueprint, open_model
+from proxyless_cli.commands.models import Blueprint, Model, open_blueprint, open_model
 from proxyless_cli.commands.run import Run, shown
 from proxyless_cli.data.dataset import open_dataset
+from proxyless_cli.data.sources import open_source
+from proxyless_cli.data.splits import make_splits
 from proxyless_cli.run_files import ARCHITECTURE
 from proxyless_cli.terminal import say, summarize
 from proxyless_cli.training.compute import Compute
 
 
 def _untrained(run: Run, blueprint: Blueprint) -> Architecture:
-    config: Any = run.settings.data
+    config = run.settings.data
     given = blueprint.architecture
     if {"data", "data.root"} & run.told:
         card = open_dataset(config, given.resolution).card
@@ -23,8 +25,21 @@ def _untrained(run: Run, blueprint: Blueprint) -> Architecture:
     return blueprint.adapted(given.classes, resized or given.resolution)
 
 
+def _accuracy(run: Run, model: Model) -> dict[str, Any]:
+    """The run's own plain folder is split as it was in training. Any other is scored whole."""
+    config, compute = run.settings.data, Compute(run.settings.trainer)
+    source = open_source(config)
+    if "train" not in source.splits and "data.root" in run.told:
+        say(f"Every image in {config.root} counts as a test image, even one that was trained on.")
+        *others, test = (source.splits[n] for n in ("all", "val", "test") if n in source.splits)
+        val = others[0] if others else None
+    else:
+        _, val, test = make_splits(source, config)
+    return Exam(model, source.classes, test, val, config.batch_size, compute).figures(model.network)
+
+
 def execute(run: Run) -> None:
-    settings: Any = run.settings
+    settings = run.settings
     blueprint = open_blueprint(run)
     target = open_target(run)
     figures: dict[str, Any] = {"val_top1": None, "top1": None, "images": None}
@@ -32,7 +47,7 @@ def execute(run: Run) -> None:
         model = open_model(run, blueprint)
         architecture = model.architecture
         if has_images(run):
-            figures |= accuracy(run, model, Compute(settings.trainer))
+            figures |= _accuracy(run, model)
         else:
             say("No images to score; for accuracy, add data=folder data.root=FOLDER.")
     else:

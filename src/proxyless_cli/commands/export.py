@@ -1,8 +1,6 @@
 """proxyless export"""
 
 from collections.abc import Callable
-from copy import deepcopy
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,19 +8,19 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from proxyless_cli import cores
-from proxyless_cli.commands.accuracy import accuracy, has_images
+from proxyless_cli.commands.accuracy import Exam, has_images
 from proxyless_cli.commands.figures import accuracy_row, measured_if_reachable, open_target
 from proxyless_cli.commands.models import Model, open_blueprint, open_model
 from proxyless_cli.commands.run import Run, shown
 from proxyless_cli.config import TrainerConfig
 from proxyless_cli.data.augment import Normalizer
 from proxyless_cli.data.dataset import inference_view
+from proxyless_cli.data.images import Images
 from proxyless_cli.data.pixels import Streamed
 from proxyless_cli.data.sources import open_source
 from proxyless_cli.data.splits import at_most, make_splits
 from proxyless_cli.errors import UserError
-from proxyless_cli.latency.target import ROUNDS, SECONDS, Target
+from proxyless_cli.latency.target import Target
 from proxyless_cli.run_files import MODEL_CARD
 from proxyless_cli.runtimes.formats import FORMATS, Format
 from proxyless_cli.storage import replacing, write_json
@@ -57,11 +55,8 @@ def _noise(model: Model) -> np.ndarray:
     return _inputs(model, 128 + noise * np.float32([8, 32, 64, 127]).reshape(-1, 1, 1, 1))
 
 
-def _training_images(run: Run, model: Model) -> np.ndarray:
-    config: Any = run.settings.data
-    if not has_images(run):
-        raise UserError("int8 is calibrated on training images. Add data=folder data.root=FOLDER.")
-    images = at_most(make_splits(open_source(config), config).train, _CALIBRATION_IMAGES, seed=0)
+def _calibration_images(model: Model, train: Images) -> np.ndarray:
+    images = at_most(train, _CALIBRATION_IMAGES, seed=0)
     # Shuffled, because LiteRT's calibration weighs the last images most.
     order = np.random.default_rng(0).permutation(len(images))
     return _inputs(model, Streamed(images, inference_view(model.card)).take(order)[0])
@@ -75,12 +70,22 @@ def _difference(model: Model, exported: _Exported, images: np.ndarray) -> tuple[
     return (actual - expected).abs().max().item(), _TOLERANCE * max(1.0, largest)
 
 
-def _accuracies(run: Run, model: Model, exported: _Exported) -> dict[str, Any]:
-    compute, figures = Compute(TrainerConfig("cpu")), dict[str, Any]()
-    for prefix, network in (("float32_", deepcopy(model.network)), ("", exported)):
-        scores = accuracy(run, replace(model, network=network), compute, whole_folder=False)
+def _quantize(run: Run, model: Model, kind: Format, content: bytes) -> tuple[bytes, dict[str, Any]]:
+    """The int8 model, with its difference from PyTorch and the accuracies of both."""
+    if not has_images(run):
+        raise UserError("int8 is calibrated on training images. Add data=folder data.root=FOLDER.")
+    config, compute = run.settings.data, Compute(TrainerConfig("cpu"))
+    source = open_source(config)
+    train, val, test = make_splits(source, config)
+    images = _calibration_images(model, train)
+    content = kind.quantize(content, images)
+    exported = _Exported(kind.load(content))
+    figures = {"max_abs_error": _difference(model, exported, images[:16])[0]}
+    exam = Exam(model, source.classes, test, val, config.batch_size, compute)
+    for prefix, network in (("float32_", model.network), ("", exported)):
+        scores = exam.figures(network)
         figures |= {prefix + key: scores[key] for key in ("top1", "val_top1")}
-    return figures
+    return content, figures
 
 
 def _measure(target: Target, kind: Format, precision: str, path: Path) -> float | None:
@@ -90,13 +95,13 @@ def _measure(target: Target, kind: Format, precision: str, path: Path) -> float 
         return None
     if config.name == "gpu":
         return None
-    with measured_if_reachable(), cores.alone(), runtime.session():
-        return float(np.median([runtime.time(path, SECONDS) for _ in range(ROUNDS)]))
+    with measured_if_reachable():
+        return target.measure_files([path])[0]
     return None
 
 
 def execute(run: Run) -> None:
-    settings: Any = run.settings
+    settings = run.settings
     model = open_model(run, open_blueprint(run))
     target = open_target(run)
     # The built-in phone profiles name no runtime, and their users may lack the extra.
@@ -112,19 +117,16 @@ def execute(run: Run) -> None:
             f"The {kind.name} model differs from PyTorch by {error:.3g}; it is not kept."
         )
     path = run.folder / kind.file
-    figures: dict[str, Any] = {"file": kind.file, "precision": precision}
+    figures: dict[str, Any] = {"file": kind.file, "precision": precision, "max_abs_error": error}
     rows = {
         "Model": f"{shown(path)} ({precision})",
         "Preprocessing": shown(run.folder / MODEL_CARD),
     }
     rows["Check"] = f"largest difference from PyTorch {error:.1e}"
     if precision == "int8":
-        images = _training_images(run, model)
-        content = kind.quantize(content, images)
-        exported = _Exported(kind.load(content))
-        error, _ = _difference(model, exported, images[:16])
-        rows["Check"] += f" in float32, {error:.1e} in int8"
-        figures |= _accuracies(run, model, exported)
+        content, checks = _quantize(run, model, kind, content)
+        figures |= checks
+        rows["Check"] += f" in float32, {checks['max_abs_error']:.1e} in int8"
         rows["Accuracy in float32"] = accuracy_row(figures, "float32_")
         rows["Accuracy in int8"] = accuracy_row(figures)
     with replacing(path) as aside:
@@ -135,9 +137,7 @@ def execute(run: Run) -> None:
     elif target.runtime and target.config.name != "gpu" and kind.name != "torch":
         same = f"hardware.runtime={kind.name} hardware.precision={precision}"
         rows["Latency"] = f"not measured; that needs the device, with {same}"
-    run.finish(
-        figures | {"max_abs_error": error, "measured_ms": measured_ms, "hardware": target.name}
-    )
+    run.finish(figures | {"measured_ms": measured_ms, "hardware": target.name})
     summarize("Export finished", rows)
     if precision == "int8" and figures["float32_val_top1"] - figures["val_top1"] > _USUAL_LOSS:
         say("int8 costs this model accuracy on validation images. Consider float32.", "yellow")

@@ -16,7 +16,6 @@ from proxyless_cli.terminal import say
 
 def open_target(run: Run) -> Target:
     """Only the leader prices and measures, so only it reaches for the hardware."""
-    assert run.settings.hardware is not None
     config = run.settings.hardware if team.leads() else HardwareConfig("none")
     # Other commands do without hardware that they only inherited.
     return Target(config, needed=run.command == "search" or "hardware" in run.told)

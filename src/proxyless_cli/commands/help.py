@@ -1,6 +1,6 @@
 """The text of `--help`."""
 
-from proxyless_cli.commands.catalog import COMMANDS, FLAGS, GROUPS, keys_of, options_of
+from proxyless_cli.commands.catalog import COMMANDS, FLAGS, GROUPS, groups_of, keys_of
 
 
 def _columns(rows: dict[str, str]) -> str:
@@ -20,7 +20,7 @@ def overview() -> str:
 
 def command_help(name: str) -> str:
     command = COMMANDS[name]
-    groups = {g: ", ".join(options_of(g)) for g in GROUPS if command.takes(g) and options_of(g)}
+    groups = {group: ", ".join(options) for group, options in groups_of(name).items()}
     keys = {k: f.metadata["description"] for k, f in keys_of(name).items() if k not in GROUPS}
     sections = [
         f"{command.summary}.",

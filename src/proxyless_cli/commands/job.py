@@ -5,7 +5,6 @@ import importlib.util
 import os
 import re
 import sys
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
 
@@ -107,7 +106,7 @@ def _lead(run: Run) -> None:
     from proxyless_cli.commands.processes import leading
 
     with leading(count, launched_processes()):
-        team.from_leader(lambda: replace(run, leads=False))
+        team.from_leader(lambda: run)
         _carry_out(run)
 
 

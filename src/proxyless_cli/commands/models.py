@@ -122,7 +122,6 @@ def open_model(run: Run, blueprint: Blueprint) -> Model:
         )
     network = architecture.build().eval()
     load_authors_weights(network, blueprint.weight_names, path)
-    assert settings.data is not None
     small = architecture.resolution <= 64
     crop_pct = settings.data.crop_pct or (1.0 if small else _IMAGENET_CROP_PCT)
     positions = tuple(map(str, range(architecture.classes)))

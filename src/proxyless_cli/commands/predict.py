@@ -4,7 +4,6 @@ import csv
 import re
 from collections import Counter
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -48,7 +47,7 @@ def _cell(text: str) -> str:
 
 
 def execute(run: Run) -> None:
-    settings: Any = run.settings
+    settings = run.settings
     model = open_model(run, open_blueprint(run))
     paths, compute = _find(settings.images), Compute(settings.trainer)
     pixels = Streamed(Images("", paths, np.zeros(len(paths))), inference_view(model.card))

@@ -3,11 +3,9 @@
 import glob
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from proxyless_cli.architecture.backbones import describe_backbone
 from proxyless_cli.commands.run import Run, shown
-from proxyless_cli.commands.stored_settings import get
 from proxyless_cli.config import PretrainedSpaceConfig
 from proxyless_cli.data.dataset import open_dataset
 from proxyless_cli.errors import UserError
@@ -39,7 +37,7 @@ def _fit_tables(pattern: str, credit: str | None) -> Profile:
 
 
 def _measure(run: Run) -> Profile:
-    settings: Any = run.settings
+    settings = run.settings
     device = settings.device
     if device.profile or device.name in ("flops", "none"):
         raise UserError("`proxyless profile` measures a device, and takes no device.profile.")
@@ -65,7 +63,6 @@ def execute(run: Run) -> None:
     run.finish({"heldout_rmse_pct": None} | profile.errors | {"hardware": str(profile.device)})
     errors = {_ERRORS[key]: f"{v:.2f}%" for key, v in profile.errors.items() if v is not None}
     rows = {"Device": str(profile.device), **errors, "File": shown(path)}
-    run.settings.hardware = None if table else run.settings.device
-    kind = {} if table else {"hardware": get(run.settings, "device.name")}
+    kind = {} if table else {"hardware": run.settings.device.name}
     after = run.hint("search", **kind, **{"hardware.profile": path})
     summarize("Profile finished", rows, after)

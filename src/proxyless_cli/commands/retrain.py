@@ -1,8 +1,7 @@
 """proxyless retrain"""
 
-from typing import Any
-
 import torch
+from torch import nn
 
 from proxyless_cli import team
 from proxyless_cli.architecture.weights import save_weights
@@ -37,7 +36,7 @@ _FINETUNE_SHARE = 0.25
 
 
 def _open(run: Run) -> tuple[Blueprint, Dataset]:
-    settings: Any = run.settings
+    settings = run.settings
     blueprint = (
         read_blueprint(run.folder / ARCHITECTURE) if settings.resume else open_blueprint(run)
     )
@@ -56,8 +55,21 @@ def _open(run: Run) -> tuple[Blueprint, Dataset]:
     return blueprint, dataset
 
 
+def _begin(run: Run, blueprint: Blueprint, network: nn.Module, dataset: Dataset) -> None:
+    """Loads the starting weights, and settles the defaults that depend on them."""
+    settings, usual_epochs = run.settings, float(dataset.config.retrain_epochs)
+    if inherits := inherit_weights(run, blueprint, network, dataset.card):
+        use_finetuning_defaults(settings, run.told, finetuning_rate(run, blueprint))
+        say(f"Fine-tuning trained weights with {settings.optimizer.name}.")
+        usual_epochs *= _FINETUNE_SHARE
+    else:
+        say("Training from random weights.")
+    settings.epochs = settings.epochs or dataset.epochs(usual_epochs)
+    settle_teacher(run, blueprint, inherits)
+
+
 def execute(run: Run) -> None:
-    settings: Any = run.settings
+    settings = run.settings
     blueprint, dataset = _open(run)
     architecture = blueprint.adapted(len(dataset.card.classes), dataset.card.resolution)
     compute, target = Compute(settings.trainer), open_target(run)
@@ -65,27 +77,19 @@ def execute(run: Run) -> None:
     torch.manual_seed(settings.seed)
     network = initialize(architecture.build())
     # A resumed run takes its weights from the checkpoint, and has these settings already.
-    inherits = not settings.resume and inherit_weights(run, blueprint, network, dataset.card)
     if not settings.resume:
-        settle_teacher(run, blueprint, inherits)
-    if inherits:
-        use_finetuning_defaults(settings, run.told, finetuning_rate(run, blueprint))
-        say(f"Fine-tuning trained weights with {settings.optimizer.name}.")
-        usual_epochs = _FINETUNE_SHARE * settings.data.retrain_epochs
-        settings.epochs = settings.epochs or dataset.epochs(usual_epochs)
-    elif not settings.resume:
-        say("Training from random weights.")
-    settings.epochs = settings.epochs or dataset.epochs(settings.data.retrain_epochs)
+        _begin(run, blueprint, network, dataset)
     teacher = open_teacher(run, network, dataset.card, compute)
     loaders = dataset.load(compute.device, cutout=True)
     if team.leads():
         architecture.save(run.folder / ARCHITECTURE)
-    if profile := target.profile_covering(architecture):
-        profile.save(run.folder / PROFILE)
-    run.save_settings()
+        if profile := target.profile_covering(architecture):
+            profile.save(run.folder / PROFILE)
+        run.save_settings()
 
     task = Retraining(network, loaders, settings.optimizer, compute, teacher)
     loop = Loop(task, run.folder, settings.seed, settings.trainer, training_inputs(run, dataset))
+    assert settings.epochs is not None
     loop.run(Phase("retrain", settings.epochs, loaders.train.per_epoch))
     say("Recalibrating BatchNorm.")
     task.finish()

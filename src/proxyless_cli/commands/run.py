@@ -12,8 +12,8 @@ from filelock import FileLock, Timeout
 
 from proxyless_cli import run_files
 from proxyless_cli.commands.catalog import keys_of
-from proxyless_cli.commands.stored_settings import ONLY_TYPED, get, inherit, save_settings
-from proxyless_cli.config import HardwareConfig, Settings
+from proxyless_cli.commands.stored_settings import inherit, only_typed, save_settings
+from proxyless_cli.config import Settings
 from proxyless_cli.errors import UserError
 from proxyless_cli.storage import stamp, write_json
 from proxyless_cli.terminal import log
@@ -37,8 +37,6 @@ class Run:
     # The folder of the sweep that this run is a job of.
     sweep: Path | None = None
     inherited: bool = False
-    # False in the copies that the other processes of the run get.
-    leads: bool = True
 
     def inherit_from(self, folder: Path) -> None:
         if (folder / run_files.CONFIG).is_file() and (folder / run_files.LOG).is_file():
@@ -46,8 +44,7 @@ class Run:
             self.inherited = True
 
     def save_settings(self) -> None:
-        if self.leads:
-            save_settings(self.command, self.settings, self.folder)
+        save_settings(self.command, self.settings, self.folder)
 
     def finish(self, result: dict[str, Any]) -> None:
         self.save_settings()
@@ -56,10 +53,7 @@ class Run:
 
     def hint(self, command: str, **values: Path | str) -> str:
         """A command line to paste into a shell."""
-        untyped = Settings(hardware=HardwareConfig("none"))
-        for key in filter(keys_of(command).__contains__, ONLY_TYPED):
-            if get(self.settings, key) not in (None, get(untyped, key)):
-                values[key] = get(self.settings, key)
+        values |= {k: v for k, v in only_typed(self.settings).items() if k in keys_of(command)}
         texts = {key: shown(v) if isinstance(v, Path) else v for key, v in values.items()}
         return shlex.join(["proxyless", command, *(f"{key}={text}" for key, text in texts.items())])
 
@@ -91,6 +85,7 @@ class Run:
             raise UserError(f"Another run is writing to {shown(self.folder)}.") from None
         handler = logging.FileHandler(self.folder / run_files.LOG, encoding="utf-8", delay=True)
         handler.setFormatter(logging.Formatter("%(asctime)s %(message)s"))
+        refused = False
         try:
             self._refuse_if_taken()
             log.addHandler(handler)
@@ -98,8 +93,13 @@ class Run:
             yield
         except Exception as error:
             log.info("Stopped: %s", error)
+            refused = isinstance(error, UserError)
             raise
         finally:
             log.removeHandler(handler)
             handler.close()
             lock.release()
+            # The terminal has shown all that such a log holds.
+            if refused and {path.name for path in self.folder.iterdir()} == {_LOCK, run_files.LOG}:
+                for name in (run_files.LOG, _LOCK):
+                    (self.folder / name).unlink(missing_ok=True)

@@ -14,7 +14,7 @@ from proxyless_cli.architecture.backbones import save_layers
 from proxyless_cli.architecture.weights import save_weights
 from proxyless_cli.commands.figures import figure_rows, network_figures, open_target
 from proxyless_cli.commands.run import Run, shown
-from proxyless_cli.commands.stored_settings import use_finetuning_defaults
+from proxyless_cli.commands.stored_settings import get, use_finetuning_defaults
 from proxyless_cli.commands.training_inputs import training_inputs
 from proxyless_cli.config import PretrainedSpaceConfig
 from proxyless_cli.data.batches import steps_per_epoch
@@ -30,10 +30,10 @@ from proxyless_cli.search.objective import Objective
 from proxyless_cli.search.selection import Finalist, choose
 from proxyless_cli.search.supernet import Supernet
 from proxyless_cli.search.task import SEARCH, WARMUP, SearchTask
-from proxyless_cli.search.trial import LONG, fitted, try_out
+from proxyless_cli.search.trial import Trials, fitted
 from proxyless_cli.search.warmup import warm_up
 from proxyless_cli.spaces import make_space
-from proxyless_cli.spaces.pretrained import PRUNED_RATE, PretrainedSpace
+from proxyless_cli.spaces.pretrained import PRUNED_RATE
 from proxyless_cli.spaces.space import Choices, SearchSpace
 from proxyless_cli.terminal import say, summarize
 from proxyless_cli.training.compute import Compute
@@ -58,7 +58,7 @@ def _price(run: Run, space: SearchSpace, target: Target) -> Objective:
 
 
 def _check_request(run: Run, target: Target) -> None:
-    config: Any = run.settings.algorithm
+    config = run.settings.algorithm
     if config.name not in ALGORITHMS:
         raise UserError(
             f"There is no algorithm {config.name}. {suggestion(config.name, ALGORITHMS)}"
@@ -75,7 +75,7 @@ def _check_request(run: Run, target: Target) -> None:
 
 
 def _phases(run: Run, dataset: Dataset) -> tuple[Phase, Phase]:
-    settings: Any = run.settings
+    settings = run.settings
     data, per_epoch = (
         dataset.config,
         steps_per_epoch(len(dataset.splits.train), dataset.config.batch_size),
@@ -94,57 +94,53 @@ def _phases(run: Run, dataset: Dataset) -> tuple[Phase, Phase]:
     )
 
 
-def _settle_backbone(run: Run, dataset: Dataset, target: Target, compute: Compute) -> Dataset:
+def _settle_backbone(
+    run: Run, config: PretrainedSpaceConfig, dataset: Dataset, target: Target, trials: Trials
+) -> Dataset:
     """Writes the choice into the settings, so that a resumed run does not make it again."""
-    settings: Any = run.settings
+    settings = run.settings
     if not settings.resume:
         use_finetuning_defaults(settings, run.told, PRUNED_RATE)
-    audition = Audition(settings, dataset, target, compute)
+    audition = Audition(config, settings, dataset, target, trials)
     by_lot = not ALGORITHMS[settings.algorithm.name].trains_weights
-    settings.space, resolution = team.from_leader(lambda: audition.winner(by_lot))
-    settings.data.resolution = resolution
-    say(f"Searching in {describe(settings.space, resolution)}.")
+    config, resolution = team.from_leader(lambda: audition.winner(by_lot))
+    settings.space, settings.data.resolution = config, resolution
+    say(f"Searching in {describe(config, resolution)}.")
     return dataset.resized(resolution)
 
 
 def _choose(
-    run: Run, task: SearchTask, loaders: Loaders, compute: Compute
+    run: Run, task: SearchTask, trials: Trials | None, loaders: Loaders, compute: Compute
 ) -> tuple[list[Finalist], nn.Module]:
     """The finalists, and the winner with the weights that a retraining may start from."""
-    settings: Any = run.settings
     supernet, space = task.algorithm.supernet, task.algorithm.supernet.space
-    if not isinstance(space, PretrainedSpace):
-        finalists = choose(task.algorithm, task.validate, settings.seed)
+    if trials is None:
+        finalists = choose(task.algorithm, task.validate, run.settings.seed)
         return finalists, supernet.extract(finalists[0].choices)
     # Weights fitted to one network are far better than its share of the supernet's.
-    trial = partial(
-        try_out,
-        space,
-        steps=LONG * settings.space.audition_steps,
-        loaders=loaders,
-        optimizer=settings.optimizer,
-        compute=compute,
-        seed=settings.seed,
-    )
-    finalists = choose(task.algorithm, trial, settings.seed)
+    finalists = choose(task.algorithm, partial(trials.score, space), run.settings.seed)
     if team.leads():
-        save_layers(space.backbone_layers(), settings.space.backbone, run.folder / TEACHER)
+        backbone = get(run.settings, "space.backbone")
+        save_layers(space.backbone_layers(), backbone, run.folder / TEACHER)
     return finalists, fitted(space, finalists[0].choices, loaders, compute)
 
 
 def execute(run: Run) -> None:
-    settings: Any = run.settings
+    settings = run.settings
     compute, target = Compute(settings.trainer), open_target(run)
     team.from_leader(lambda: _check_request(run, target))
     dataset = open_dataset(settings.data, settings.space.resolution)
     warmup, search = _phases(run, dataset)
+    trials = None
     if isinstance(settings.space, PretrainedSpaceConfig):
-        dataset = _settle_backbone(run, dataset, target, compute)
+        trials = Trials(settings, dataset, compute, settings.space.audition_steps)
+        dataset = _settle_backbone(run, settings.space, dataset, target, trials)
     say(f"Data: {dataset.describe()}.")
     space = make_space(settings.space, len(dataset.card.classes), dataset.card.resolution)
     objective = team.from_leader(lambda: _price(run, space, target))
     loaders = dataset.load(compute.device, cutout=False)
-    run.save_settings()
+    if team.leads():
+        run.save_settings()
 
     def measure(networks: Sequence[Choices], **effort: Any) -> list[float]:
         architectures = [space.architecture(choices) for choices in networks]
@@ -153,7 +149,14 @@ def execute(run: Run) -> None:
     torch.manual_seed(settings.seed)
     steps = search.steps // settings.algorithm.every
     kind = ALGORITHMS[settings.algorithm.name]
-    supernet = Supernet(space, compute, sample_images(loaders), settings.space.share_weights)
+    # A resumed run loads its weights, and a random draw needs none.
+    fits = kind.trains_weights and not settings.resume
+    supernet = Supernet(
+        space,
+        compute,
+        settings.space.share_weights,
+        partial(sample_images, loaders) if fits else None,
+    )
     timer = measure if team.from_leader(lambda: bool(target.runtime)) else None
     algorithm = kind(settings.algorithm, supernet, objective, steps, timer)
     task = SearchTask(algorithm, loaders, settings.optimizer, compute)
@@ -163,7 +166,7 @@ def execute(run: Run) -> None:
         warm_up(loop, warmup, run.sweep, kind.warmup, inputs)
         loop.run(search)
     trained = kind.trains_weights * (warmup.steps + search.steps) * loaders.train.size
-    finalists, network = _choose(run, task, loaders, compute)
+    finalists, network = _choose(run, task, trials, loaders, compute)
     if team.leads():
         save_weights(network, dataset.card, run.folder / INHERITED)
         _conclude(run, space, target, objective, finalists, trained)
@@ -195,7 +198,11 @@ def _conclude(
     run.finish({"val_top1": winner.val_top1} | figures | details)
     rows = {"Network": architecture.outline()}
     if winner.val_top1 is not None:
-        weights = "after a short trial" if space.pretrained else "with supernet weights"
-        rows["Accuracy"] = f"{winner.val_top1:.2f}% on validation images, {weights}"
+        how = (
+            "held-out images, after a short trial"
+            if space.pretrained
+            else "validation images, with supernet weights"
+        )
+        rows["Accuracy"] = f"{winner.val_top1:.2f}% on {how}"
     rows |= figure_rows(figures) | {"Folder": shown(run.folder)}
     summarize("Search finished", rows, run.hint("retrain", arch=run.sweep or run.folder))

@@ -6,7 +6,12 @@ from pathlib import Path
 from torch import nn
 
 from proxyless_cli import team
-from proxyless_cli.architecture.backbones import load_layers, trained_backbone
+from proxyless_cli.architecture.backbones import (
+    describe_backbone,
+    load_layers,
+    save_layers,
+    trained_backbone,
+)
 from proxyless_cli.architecture.weights import ModelCard
 from proxyless_cli.commands.models import Blueprint, open_model, read_blueprint, read_model
 from proxyless_cli.commands.run import Run
@@ -18,6 +23,7 @@ from proxyless_cli.storage import read_json
 from proxyless_cli.training.compute import Compute
 from proxyless_cli.training.distillation import FeatureTeacher, OutputTeacher, Teacher
 
+_BACKBONE = "backbone"
 # Their filters are about five times as long as the other backbones'.
 _RATES = {"mobilenetv2_100": 2, "mobilenetv3_large_100": 2}
 
@@ -72,15 +78,20 @@ def inherit_weights(run: Run, blueprint: Blueprint, network: nn.Module, card: Mo
 
 
 def settle_teacher(run: Run, blueprint: Blueprint, inherits: bool) -> None:
-    """`auto` stays only where the run has its own copy of the backbone, which a resume will use."""
-    settings = run.settings
-    if settings.teacher != "auto":
+    """`backbone` stands for the run's own copy of those layers, which a resume will use."""
+    settings, copy = run.settings, run.folder / TEACHER
+    pruned_in = blueprint.folder if _is_pruned(run, blueprint) else None
+    if settings.teacher == "auto":
+        settings.teacher = _BACKBONE if inherits and pruned_in else None
+    if settings.teacher != _BACKBONE:
         settings.teacher = settings.teacher and str(Path(settings.teacher).absolute())
-    elif not (inherits and blueprint.folder and _is_pruned(run, blueprint)):
-        settings.teacher = None
+    elif pruned_in:
+        team.from_leader(lambda: shutil.copyfile(pruned_in / TEACHER, copy))
+    elif (name := blueprint.name) in BACKBONES:
+        layers = trained_backbone(name, settings.weights)[: describe_backbone(name).stage_ends[-1]]
+        team.from_leader(lambda: save_layers(layers, name, copy))
     else:
-        source = blueprint.folder / TEACHER
-        team.from_leader(lambda: shutil.copyfile(source, run.folder / TEACHER))
+        raise UserError("teacher=backbone needs a backbone, or a search in one, as arch=.")
 
 
 def open_teacher(
@@ -88,7 +99,7 @@ def open_teacher(
 ) -> Teacher | None:
     if run.settings.teacher is None:
         return None
-    if run.settings.teacher == "auto":
+    if run.settings.teacher == _BACKBONE:
         layers = team.from_leader(lambda: load_layers(run.folder / TEACHER))
         return FeatureTeacher(layers, pupil, compute)
     folder = Path(run.settings.teacher)

@@ -27,6 +27,7 @@ _DEFAULT_OPTIONS = {"data": "digits", "hardware": "cpu", "optimizer": "sgd"}
 _MAYBE_NAMES = ("arch", "teacher", "hardware.profile", "device.profile", "table")
 # These run code or reach other machines, so they count only when typed, never from a stored file.
 ONLY_TYPED = ("plugin", "hardware.host", "hardware.python", "hardware.benchmark", "hardware.serial")
+_UNTYPED = Settings(hardware=HardwareConfig("none"))
 # These change where a run computes or what it logs, not what it is.
 FREE_ON_RESUME = (
     "resume",
@@ -55,6 +56,13 @@ def put(settings: Any, key: str, value: Any) -> None:
     setattr(get(settings, group) if group else settings, name, value)
 
 
+def only_typed(settings: Settings) -> dict[str, str]:
+    """Those of `ONLY_TYPED` that are set. What `profile` calls a device, others call hardware."""
+    settings = replace(settings, hardware=settings.hardware or settings.device)
+    values = {key: get(settings, key) for key in ONLY_TYPED}
+    return {key: v for key, v in values.items() if v not in (None, get(_UNTYPED, key))}
+
+
 def make_paths_absolute(settings: Settings) -> None:
     """So that a later command finds them from any folder."""
     for key, item in all_keys():
@@ -81,9 +89,9 @@ def load_settings(folder: Path) -> tuple[str, Settings]:
     with blaming(path):
         groups = {key: _group(key, stored.pop(key)) for key in GROUPS if stored.get(key)}
         plain = TypeAdapter(Settings).validate_python(stored)
-    settings, untyped = replace(plain, **groups), Settings(hardware=HardwareConfig("none"))
-    for key in (key for key in ONLY_TYPED if get(settings, key)):
-        put(settings, key, get(untyped, key))
+    settings = replace(plain, **groups)
+    for key in only_typed(settings):
+        put(settings, key, get(_UNTYPED, key))
     return stored.get("command", ""), settings
 
 
@@ -125,11 +133,15 @@ def inherit(settings: Settings, told: set[str], folder: Path) -> None:
     """Take the data and hardware of the run in `folder`, except where told otherwise."""
     _, stored = load_settings(folder)
     _price_as_before(stored, folder)
+    source = [(get(s, "data.name"), get(s, "data.root")) for s in (settings, stored)]
+    if "data.root" in told and source[0] == source[1]:
+        # Naming the run's own folder again must not deal its splits anew.
+        told -= {"data", "data.root"}
     for group in ("data", "hardware"):
         _replace_default(settings, told, group, get(stored, group))
 
 
-def use_finetuning_defaults(settings: Any, told: set[str], rate: float) -> None:
+def use_finetuning_defaults(settings: Settings, told: set[str], rate: float) -> None:
     """AdamW, because SGD is unstable on pruned pretrained blocks."""
     _replace_default(settings, told, "optimizer", _option("optimizer", "adamw"))
     settings.optimizer.lr = settings.optimizer.lr or rate * settings.optimizer.finetune_lr

@@ -16,7 +16,7 @@ from proxyless_cli.data.batches import Batches
 from proxyless_cli.data.images import DECODING_ERRORS, Images, View
 from proxyless_cli.data.pixels import Pixels, open_all
 from proxyless_cli.data.sources import open_source
-from proxyless_cli.data.splits import Splits, at_most, make_splits
+from proxyless_cli.data.splits import Splits, at_most, hold_out, make_splits
 from proxyless_cli.errors import UserError
 
 _LARGEST_SHIFTED = 64
@@ -24,6 +24,7 @@ _USUAL_CROP_PCT = 0.875
 # Training crops come from a copy this much larger than the input, so few are enlarged by much.
 _CROP_HEADROOM = 1.25
 _MOST_STRETCH = 4
+_MOST_LENT = 1 / 3
 
 
 class Loaders(NamedTuple):
@@ -61,9 +62,18 @@ class Dataset:
     def resized(self, resolution: int) -> Self:
         return replace(self, card=replace(self.card, resolution=resolution))
 
-    def sampled(self, count: int) -> Self:
-        """For trials: at most this many images a split, and validation images for test ones."""
-        train, val = (at_most(images, count, self.config.split_seed) for images in self.splits[:2])
+    def for_trials(self, most: int, least_held_out: int) -> Self:
+        """At most `most` images a split, and validation images for test ones.
+
+        Up to a third of the training images make up for a small validation split.
+        """
+        train, val, seed = *self.splits[:2], self.config.split_seed
+        share = min(_MOST_LENT, (least_held_out - len(val)) / len(train))
+        # Training must keep a full batch.
+        if share > 0 and len(train) >= 2 * self.config.batch_size:
+            train, lent = hold_out(train, "trial", share, seed)
+            val = val.joined(lent)
+        train, val = (at_most(images, most, seed) for images in (train, val))
         return replace(self, splits=Splits(train, val, val))
 
     def epochs(self, usual: float) -> int:

@@ -42,6 +42,13 @@ class Images:
         origin = f"{self.origin}, {name}"
         return replace(self, origin=origin, items=items, labels=self.labels[indices])
 
+    def joined(self, other: Self) -> Self:
+        assert self.array is other.array
+        origin, items = f"{self.origin} and {other.origin}", [*self.items, *other.items]
+        return replace(
+            self, origin=origin, items=items, labels=np.append(self.labels, other.labels)
+        )
+
     def _open(self, index: int) -> Image.Image:
         if self.array is not None:
             return Image.fromarray(self.array[self.items[index]])

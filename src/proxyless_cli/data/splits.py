@@ -34,11 +34,11 @@ def _ranks(images: Images, seed: int) -> tuple[np.ndarray, np.ndarray]:
     return ranks, sizes[images.labels]
 
 
-def _hold_out(images: Images, name: str, config: DataConfig) -> tuple[Images, Images]:
+def hold_out(images: Images, name: str, share: float, seed: int) -> tuple[Images, Images]:
     """Every class keeps an image to train on, and gives one up if it can."""
-    ranks, sizes = _ranks(images, config.split_seed)
-    held = ranks < np.minimum(np.maximum(np.round(sizes * config.val_fraction), 1), sizes - 1)
-    rule = f"{name} {config.val_fraction} {config.split_seed}"
+    ranks, sizes = _ranks(images, seed)
+    held = ranks < np.minimum(np.maximum(np.round(sizes * share), 1), sizes - 1)
+    rule = f"{name} {share} {seed}"
     rest = images.subset(f"not {rule}", np.flatnonzero(~held))
     return rest, images.subset(rule, np.flatnonzero(held))
 
@@ -51,18 +51,18 @@ def at_most(images: Images, count: int | None, seed: int) -> Images:
 
 
 def make_splits(source: Source, config: DataConfig) -> Splits:
-    given = dict(source.splits)
+    given, rule = dict(source.splits), (config.val_fraction, config.split_seed)
     if "all" in given:
-        given["train"], given["test"] = _hold_out(given["all"], "test", config)
+        given["train"], given["test"] = hold_out(given["all"], "test", *rule)
     elif "train" not in given:
         raise UserError(f"{config.root} has no train folder with images.")
     elif "test" not in given and "val" in given:
         # The only held-out split must stay untouched by the search, whatever it is called.
         given["test"] = given.pop("val")
     elif "test" not in given:
-        given["train"], given["test"] = _hold_out(given["train"], "test", config)
+        given["train"], given["test"] = hold_out(given["train"], "test", *rule)
     if "val" not in given:
-        given["train"], given["val"] = _hold_out(given["train"], "val", config)
+        given["train"], given["val"] = hold_out(given["train"], "val", *rule)
     if len(source.classes) < 2:
         raise UserError(f"{config.root} has only one class, {source.classes[0]}. Two are needed.")
     if len(given["val"]) < 2 or len(given["train"]) < 2:

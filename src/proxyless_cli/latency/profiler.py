@@ -13,7 +13,7 @@ from proxyless_cli.latency.profile import Check, Entry, Profile
 from proxyless_cli.latency.regression import Regression
 from proxyless_cli.ops.base import Block
 from proxyless_cli.runtimes.runtime import Runtime
-from proxyless_cli.runtimes.timing import Timing
+from proxyless_cli.runtimes.timing import REFERENCE, Subject, Timing, converted
 from proxyless_cli.spaces.space import SearchSpace, draw
 from proxyless_cli.storage import cache_folder, fingerprint
 from proxyless_cli.terminal import say
@@ -81,33 +81,32 @@ def _calibrate(terms: np.ndarray, uses: np.ndarray, ms: np.ndarray) -> tuple[dic
     return dict(zip(_TERMS, weights, strict=True)), overhead
 
 
+def _is_noisy(network_times: np.ndarray) -> bool:
+    noise = (_repeat_rmse_pct(network_times) if len(network_times) else None) or 0
+    if noise > _QUIET_PCT:
+        say(f"Repeated timings differ by {noise:.1f}%, so everything is timed again.")
+    return noise > _QUIET_PCT
+
+
 def _time(
     runtime: Runtime, blocks: list[Block], networks: list[Architecture]
 ) -> tuple[np.ndarray, np.ndarray, float | None]:
-    """Each one's milliseconds in each round, and the device's drift."""
-    rounds = runtime.config.rounds
-    subjects = [(partial(op.build, shape), shape) for op, shape in blocks]
-    subjects += [(network.build, network.input_shape) for network in networks]  # type: ignore[misc]
+    """Each one's milliseconds in each round, and the drift. Noise adds rounds, if there is time."""
+    rounds, start = runtime.config.rounds, time.monotonic()
+    subjects: list[Subject] = [(partial(op.build, shape), shape) for op, shape in blocks]
+    subjects += [(network.build, network.input_shape) for network in networks]
     seconds = [_BLOCK_SECONDS] * len(blocks) + [_NETWORK_SECONDS] * len(networks)
-    timing = Timing(runtime, subjects, rounds, seconds)
     job = fingerprint(runtime.device, blocks, networks, rounds)
-    times = timing.run(journal=cache_folder("profiles") / f"{job}.npy")
+    times = np.empty((len(subjects), 0))
+    with converted(runtime, [*subjects, REFERENCE]) as (*files, reference):
+        timing = Timing(runtime, files, seconds, reference)
+        for passes in range(1, _MOST_PASSES + 1):
+            times = np.hstack([times, timing.run(rounds, cache_folder("profiles") / f"{job}.npy")])
+            next_ends = (time.monotonic() - start) * (1 + 1 / passes)
+            has_time = passes < _MOST_PASSES and next_ends <= _PATIENCE_SECONDS
+            if not (has_time and _is_noisy(times[len(blocks) :])):
+                break
     return times[: len(blocks)], times[len(blocks) :], timing.drift_pct
-
-
-def _time_past_noise(
-    runtime: Runtime, blocks: list[Block], networks: list[Architecture]
-) -> tuple[np.ndarray, np.ndarray, float | None]:
-    """On a noisy device, adds more rounds while there is time for them."""
-    start, passes = time.monotonic(), []
-    while True:
-        passes.append(_time(runtime, blocks, networks))
-        block_times, network_times, drifts = zip(*passes, strict=True)
-        noise = _repeat_rmse_pct(np.hstack(network_times)) or 0
-        next_ends = (time.monotonic() - start) * (1 + 1 / len(passes))
-        if noise <= _QUIET_PCT or len(passes) == _MOST_PASSES or next_ends > _PATIENCE_SECONDS:
-            return np.hstack(block_times), np.hstack(network_times), max(d or 0 for d in drifts)
-        say(f"Repeated timings differ by {noise:.1f}%, so everything is timed again.")
 
 
 def sample_networks(space: SearchSpace, count: int, seed: int) -> list[Architecture]:
@@ -125,7 +124,7 @@ def _rmse_pct(predicted: np.ndarray, measured: np.ndarray) -> float:
 
 def measure_profile(space: SearchSpace, runtime: Runtime) -> Profile:
     blocks, networks = space.blocks, sample_networks(space, runtime.config.networks, seed=0)
-    block_times, network_times, drift_pct = _time_past_noise(runtime, blocks, networks)
+    block_times, network_times, drift_pct = _time(runtime, blocks, networks)
     measured = _typical(network_times)
     fitted = len(networks) * 3 // 5
     counts = (Counter(network.blocks) for network in networks[:fitted])

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.optimize import nnls
 
+from proxyless_cli.architecture.network import Architecture
 from proxyless_cli.errors import UserError
 from proxyless_cli.ops.base import Block
 
@@ -14,10 +15,12 @@ class UnpricedError(UserError):
     """A block has a kind of layer that the profile never saw."""
 
 
-def features(block: Block) -> Counter[str]:
-    """The work of each kind of layer, the memory that it touches, and an intercept."""
+def features(subject: Block | Architecture) -> Counter[str]:
+    """The work of each kind of layer, the memory that it touches, and an intercept a block."""
     terms: Counter[str] = Counter()
-    for part in block.op.parts(block.shape):
+    if isinstance(subject, Architecture):
+        return sum(map(features, subject.blocks), terms)
+    for part in subject.op.parts(subject.shape):
         terms[f"work.{part.kind}"] += part.macs or part.outputs
         # Memory terms are shared, so that a kind seen only once still scales with its size.
         family = "depthwise" if part.kind.startswith("depthwise") else "other"
@@ -33,9 +36,9 @@ class Regression:
     coefficients: dict[str, float]
 
     @classmethod
-    def fit(cls, table: dict[Block, float]) -> "Regression":
+    def fit(cls, table: dict[Block, float] | dict[Architecture, float]) -> "Regression":
         """Minimises relative error, so that small blocks count as much as large ones."""
-        rows = [features(block) for block in table]
+        rows = [features(subject) for subject in table]
         names = sorted({name for row in rows for name in row})
         ms = np.array(list(table.values()))
         # A block that costs next to nothing would otherwise outweigh all the others.

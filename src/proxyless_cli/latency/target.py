@@ -21,7 +21,7 @@ from proxyless_cli.runtimes.cuda import Cuda
 from proxyless_cli.runtimes.formats import FORMATS
 from proxyless_cli.runtimes.phone import Phone
 from proxyless_cli.runtimes.runtime import Device, Local, Runtime
-from proxyless_cli.runtimes.timing import Timing
+from proxyless_cli.runtimes.timing import Timing, converted
 from proxyless_cli.spaces.space import SearchSpace
 from proxyless_cli.storage import cache_folder, fingerprint
 from proxyless_cli.terminal import say
@@ -44,7 +44,7 @@ _HOW_TO_REACH = {
 # A cached profile serves a space or network if it lacks at most this share of its blocks.
 _MOST_LACKING = 0.15
 # How often, and for how long each time, a finished network is timed.
-ROUNDS, SECONDS = 9, 0.08
+_ROUNDS, _SECONDS = 9, 0.08
 
 
 def _open_profile(config: HardwareConfig) -> Profile | None:
@@ -100,20 +100,20 @@ class Target:
             if getattr(config, key) and config.name not in names:
                 raise UserError(f"The {key} key is for {' or '.join(names)}, not {config.name}.")
         self.profile = _open_profile(config)
-        self._given = self.profile is not None
         if self.profile and config.name in ("flops", "none"):
             raise UserError(f"hardware={config.name} takes no profile. Use hardware=cpu or mobile.")
         if self.profile and config.precision == "int8" != self.profile.device.precision:
             raise UserError(f"The profile of {self.profile.device} was not made in int8.")
         self.config = _as_profiled(config, self.profile.device) if self.profile else config
-        self.runtime = self._reach()
+        self.runtime = self._matching_runtime()
         if needed and config.name in _HOW_TO_REACH and not (self.runtime or self.profile):
             raise UserError(
                 f"{_HOW_TO_REACH[config.name]}, or use a profile made elsewhere: "
                 f"hardware={config.name} hardware.profile=FILE."
             )
 
-    def _reach(self) -> Runtime | None:
+    def _matching_runtime(self) -> Runtime | None:
+        """Timings on any other device than the profile's would contradict its prices."""
         config = self.config
         if self.profile is None:
             return _reach(config)
@@ -153,7 +153,7 @@ class Target:
 
     def profile_for(self, space: SearchSpace, afresh: bool = False) -> Profile | None:
         """A profile that prices the space, measuring whatever the cache lacks."""
-        if self._given or self.runtime is None:
+        if self.config.profile or self.runtime is None:
             return self.profile
         blocks = space.blocks
         path = self._cache() / f"{fingerprint(blocks)}.json"
@@ -179,9 +179,19 @@ class Target:
         return self.profile
 
     def measure(
-        self, architectures: Sequence[Architecture], rounds: int = ROUNDS, seconds: float = SECONDS
+        self,
+        architectures: Sequence[Architecture],
+        rounds: int = _ROUNDS,
+        seconds: float = _SECONDS,
     ) -> list[float]:
         assert self.runtime is not None
         subjects = [(network.build, network.input_shape) for network in architectures]
-        times = Timing(self.runtime, subjects, rounds, [seconds] * len(subjects)).run()
+        with converted(self.runtime, subjects) as files:
+            return self.measure_files(files, rounds, seconds)
+
+    def measure_files(
+        self, files: Sequence[Path], rounds: int = _ROUNDS, seconds: float = _SECONDS
+    ) -> list[float]:
+        assert self.runtime is not None
+        times = Timing(self.runtime, files, [seconds] * len(files)).run(rounds)
         return np.median(times, axis=1).tolist()

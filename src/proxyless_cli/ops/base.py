@@ -59,10 +59,7 @@ class Op(ABC):
         yield _trial_run(self, shape)[1]
 
     def label(self, shape: Shape) -> str:
-        """A few characters for summaries and reports."""
-        if type(self).__module__.startswith("proxyless_cli."):
-            return self.name
-        # A plugin's candidates differ only in their settings.
+        """For summaries and reports. A slot's candidates may differ only in their settings."""
         shown = describe_op(self)
         own = (str(v) for key, v in shown.items() if key not in ("op", "channels", "stride"))
         return "-".join([self.name, *own])

@@ -111,6 +111,18 @@ def _run_folders(folder: Path, depth: int = 0) -> Iterator[Path]:
             yield from _run_folders(child, depth + 1)
 
 
+def _sources(record: Record) -> list[Path]:
+    """Where its architecture lies now: in the same place beside it, or where it was."""
+    if not (arch := record.config.get("arch")):
+        return []
+    source = Path(arch).parent if Path(arch).name == run_files.ARCHITECTURE else Path(arch)
+    then = Path(record.config["out"])
+    # A job's `out` is its sweep's folder.
+    now = record.folder.parent if (record.folder / run_files.JOB).exists() else record.folder
+    beside = [now / os.path.relpath(source, then)] if source.anchor == then.anchor else []
+    return [path.resolve() for path in (*beside, source)]
+
+
 def read_records(roots: list[Path]) -> list[Record]:
     """Every run under `roots`, and the searches that their networks came from."""
     records: dict[Path, Record] = {}
@@ -122,13 +134,12 @@ def read_records(roots: list[Path]) -> list[Record]:
             raise UserError(f"{root} holds no finished run of {', '.join(_REPORTED)}.")
         records |= reported
     for record in list(records.values()):
-        source = Path(record.config.get("arch") or record.folder).resolve()
-        source = source.parent if source.name == run_files.ARCHITECTURE else source
-        if source != record.folder and _is_run(source):
+        for source in filter(_is_run, _sources(record)):
             search = records.get(source) or _read(source)
             # The folder may since have been reused for another search.
             if search.command == "search" and search.architecture == record.architecture:
                 record.search = records.setdefault(source, search)
+                break
     common = Path(os.path.commonpath([folder.parent for folder in records]))
     for folder, record in records.items():
         record.name = str(folder.relative_to(common))

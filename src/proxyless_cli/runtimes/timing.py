@@ -2,7 +2,8 @@
 
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from statistics import median
@@ -16,13 +17,13 @@ from proxyless_cli.ops.base import Shape
 from proxyless_cli.ops.mobile import MBConv
 from proxyless_cli.runtimes.runtime import DisconnectedError, Runtime
 from proxyless_cli.storage import replacing
-from proxyless_cli.terminal import Advance, progress, say
+from proxyless_cli.terminal import Advance, progress, say, track
 
 # Builds a module, and gives its input shape.
 Subject = tuple[Callable[[], nn.Module], Shape]
 
 _REFERENCE_SHAPE = Shape(32, 28, 28)
-_REFERENCE: Subject = partial(MBConv(32, 192).build, _REFERENCE_SHAPE), _REFERENCE_SHAPE
+REFERENCE: Subject = partial(MBConv(32, 192).build, _REFERENCE_SHAPE), _REFERENCE_SHAPE
 _REFERENCE_SECONDS = 0.01
 # The reference block is timed after this many models. If it is this much slower than it was at
 # the start, the device rests and they are timed again.
@@ -35,15 +36,31 @@ _RECONNECTIONS = 3
 _JOURNAL_SECONDS = 24 * 3600
 
 
+@contextmanager
+def converted(runtime: Runtime, subjects: Sequence[Subject]) -> Iterator[list[Path]]:
+    with tempfile.TemporaryDirectory(prefix="proxyless-") as folder:
+        files = [Path(folder, str(index)) for index in range(len(subjects))]
+        with torch.random.fork_rng(devices=[]):
+            for (build, shape), file in zip(track(subjects, "Converting"), files, strict=True):
+                runtime.convert(build().eval(), shape, file)
+                cores.offer()
+        yield files
+
+
 class Timing:
-    """Taking turns spreads what is left of a slow spell over all subjects."""
+    """Taking turns spreads what is left of a slow spell over all files."""
 
     def __init__(
-        self, runtime: Runtime, subjects: Sequence[Subject], rounds: int, seconds: Sequence[float]
+        self,
+        runtime: Runtime,
+        files: Sequence[Path],
+        seconds: Sequence[float],
+        reference: Path | None = None,
     ) -> None:
-        self._runtime, self._subjects, self._seconds = runtime, subjects, seconds
-        self._times = np.full((len(subjects), rounds), np.nan)
-        self._references: list[float] = []
+        """With the file of `REFERENCE`, slow spells are noticed and waited out."""
+        self._runtime, self._files, self._seconds = runtime, files, seconds
+        self._reference = reference
+        self._usual_ms: float | None = None
         self._slowdowns: list[float] = []
         self._rests = 0
 
@@ -52,75 +69,68 @@ class Timing:
         """How much slower the reference block was at worst, among the timings that were kept."""
         return 100 * (max(self._slowdowns) - 1) if self._slowdowns else None
 
-    def run(self, journal: Path | None = None) -> np.ndarray:
-        """Milliseconds, subjects by rounds. With a `journal`, a stopped run can be continued."""
+    def run(self, rounds: int, journal: Path | None = None) -> np.ndarray:
+        """Milliseconds, files by rounds. With a `journal`, a stopped run can be continued."""
+        times = np.full((len(self._files), rounds), np.nan)
         if (
             journal
             and journal.exists()
             and time.time() - journal.stat().st_mtime < _JOURNAL_SECONDS
         ):
-            self._times = np.load(journal)
-            say(f"Continuing from {np.isfinite(self._times).mean():.0%} of the timings.")
-        total = len(self._subjects) + int(np.isnan(self._times).sum())
-        with (
-            tempfile.TemporaryDirectory(prefix="proxyless-") as folder,
-            progress("Timing", total) as advance,
-        ):
-            self._paths = [Path(folder, str(index)) for index in range(len(self._subjects) + 1)]
-            with torch.random.fork_rng(devices=[]):
-                subjects = [*self._subjects, *[_REFERENCE] * bool(journal)]
-                for (build, shape), path in zip(subjects, self._paths, strict=False):
-                    self._runtime.convert(build().eval(), shape, path)
-                    cores.offer()
-                    advance(path != self._paths[-1])
-            self._time_until_done(journal, advance)
+            times = np.load(journal)
+            say(f"Continuing from {np.isfinite(times).mean():.0%} of the timings.")
+        with progress("Timing", int(np.isnan(times).sum())) as advance:
+            self._time_until_done(times, journal, advance)
         if journal:
             journal.unlink(missing_ok=True)
-        return self._times
+        return times
 
-    def _time_until_done(self, journal: Path | None, advance: Advance) -> None:
+    def _time_until_done(self, times: np.ndarray, journal: Path | None, advance: Advance) -> None:
         failures = 0
-        while missing := np.isnan(self._times).sum():
+        while missing := np.isnan(times).sum():
             try:
                 with cores.alone(), self._runtime.session():
-                    self._time_missing(journal, advance)
+                    self._time_missing(times, journal, advance)
             except DisconnectedError as error:
-                failures = failures + 1 if np.isnan(self._times).sum() == missing else 1
+                failures = failures + 1 if np.isnan(times).sum() == missing else 1
                 if failures > _RECONNECTIONS:
                     kept = " The timings so far are kept: the same command continues from them."
                     raise DisconnectedError(f"{error}{kept * bool(journal)}") from error
                 say(f"{error} Trying again.", "yellow")
                 time.sleep(REST_SECONDS * failures)
 
-    def _time_missing(self, journal: Path | None, advance: Advance) -> None:
-        count, rounds = self._times.shape
+    def _time_missing(self, times: np.ndarray, journal: Path | None, advance: Advance) -> None:
+        count, rounds = times.shape
         cells = [
             (index, turn)
             for turn in range(rounds)
             for index in np.random.default_rng(turn).permutation(count)
-            if np.isnan(self._times[index, turn])
+            if np.isnan(times[index, turn])
         ]
-        if journal and not self._references:
-            self._references = [self._time_reference() for _ in range(5)]
+        if self._reference and self._usual_ms is None:
+            self._usual_ms = median(self._time_reference() for _ in range(5))
         for start in range(0, len(cells), _GROUP):
             group = cells[start : start + _GROUP]
             while True:
-                times = [self._runtime.time(self._paths[i], self._seconds[i]) for i, _ in group]
-                if not journal or self._stayed_steady():
+                timed = [self._runtime.time(self._files[i], self._seconds[i]) for i, _ in group]
+                if self._stayed_steady():
                     break
-            self._times[tuple(np.transpose(group))] = times
+            times[tuple(np.transpose(group))] = timed
             advance(len(group))
             if journal:
                 with replacing(journal) as aside, aside.open("wb") as file:
-                    np.save(file, self._times)
+                    np.save(file, times)
 
     def _time_reference(self) -> float:
-        return self._runtime.time(self._paths[-1], _REFERENCE_SECONDS)
+        assert self._reference is not None
+        return self._runtime.time(self._reference, _REFERENCE_SECONDS)
 
     def _stayed_steady(self) -> bool:
         """If not, rests the device until it recovers. One that never does is timed as it is."""
+        if self._usual_ms is None:
+            return True
         rested = False
-        while (slowdown := self._time_reference() / median(self._references)) > _SLOWED:
+        while (slowdown := self._time_reference() / self._usual_ms) > _SLOWED:
             if self._rests == _MOST_RESTS:
                 break
             self._rests, rested = self._rests + 1, True

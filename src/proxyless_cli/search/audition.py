@@ -1,98 +1,128 @@
 """Chooses a pretrained space's backbone, input size and cut.
 
 These change the shape of every slot, so they cannot be slots themselves. Each combination is
-pruned by rule until it fits, and fine-tuned for a moment; the best few go on for longer.
+pruned by rule until it fits. Promising ones are fine-tuned briefly, and the best for longer.
 """
 
+import random
 from bisect import bisect_left
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cache
-from typing import Any
+from functools import cache, partial
+from itertools import product
 
 import numpy as np
 
 from proxyless_cli.architecture.backbones import describe_backbone
 from proxyless_cli.architecture.network import Architecture
 from proxyless_cli.config import BACKBONES, PretrainedSpaceConfig, Settings
-from proxyless_cli.data.dataset import Dataset, Loaders
+from proxyless_cli.data.dataset import Dataset
 from proxyless_cli.errors import UserError
-from proxyless_cli.latency.regression import UnpricedError
+from proxyless_cli.latency.regression import Regression, UnpricedError
 from proxyless_cli.latency.target import Target
-from proxyless_cli.search.trial import LONG, try_out
+from proxyless_cli.search.trial import Trials
 from proxyless_cli.spaces import make_space
 from proxyless_cli.spaces.pretrained import PRUNINGS, PretrainedSpace, possible_cuts
+from proxyless_cli.spaces.space import Choices
 from proxyless_cli.terminal import say, track
-from proxyless_cli.training.compute import Compute
 
 _USUAL_BACKBONE = "mobilenetv3_large_100"
-# How many take part in each round, and for how many times `audition_steps`.
-_ROUNDS = [(20, 1), (5, LONG)]
-# If there are more, those pruned about this hard go first.
-_LIKELIEST = 3
-_MOST_IMAGES = 4000
+# How many get a first trial, and how many a decisive one.
+_FIRST, _DECISIVE = 22, 5
+# Those pruned about this hard are tried first.
+_LIKELIEST = 4
+# Networks of each backbone that are timed, where there is no profile.
+_TIMED = 30
 
 
-@dataclass
+@dataclass(eq=False)
 class Entrant:
     config: PretrainedSpaceConfig
     space: PretrainedSpace
-    pruning: int
-    network: Architecture
-    cost: float
+    pruning: int = 0
     loss: float = 0.0
 
     @property
     def resolution(self) -> int:
-        return self.network.resolution
+        return self.space.template.resolution
+
+    @property
+    def cut(self) -> tuple[str | None, int | None]:
+        return self.config.backbone, self.config.stages
+
+    @property
+    def oddness(self) -> int:
+        return abs(self.pruning - _LIKELIEST)
 
 
 class Audition:
     def __init__(
-        self, settings: Settings, dataset: Dataset, target: Target, compute: Compute
+        self,
+        config: PretrainedSpaceConfig,
+        settings: Settings,
+        dataset: Dataset,
+        target: Target,
+        trials: Trials,
     ) -> None:
-        self._settings: Any = settings
-        self._dataset, self._target, self._compute = dataset, target, compute
+        self._config, self._settings = config, settings
+        self._dataset, self._target, self._trials = dataset, target, trials
         self._limited = bool(settings.budget_ms or settings.max_macs or settings.max_params)
-        self._loaders = cache(self._load)
-
-    def _load(self, resolution: int) -> Loaders:
-        sample = self._dataset.resized(resolution).sampled(_MOST_IMAGES)
-        return sample.load(self._compute.device, cutout=False)
+        self._prices = cache(self._fit_prices)
 
     def _space(self, config: PretrainedSpaceConfig, resolution: int) -> PretrainedSpace:
         space = make_space(config, len(self._dataset.card.classes), resolution)
         assert isinstance(space, PretrainedSpace)
         return space
 
-    def _cost(self, network: Architecture) -> float:
+    def _fit_prices(self, backbone: str | None) -> Callable[[Architecture], float]:
+        """A regression on a few of its networks. Timed one by one, each would have its own luck."""
         if self._target.profile:
-            return self._target.profile.predict(network)
-        if self._target.runtime:
-            return self._target.measure([network], rounds=1, seconds=0.01)[0]
-        return network.macs
+            return self._target.profile.predict
+        if not self._target.runtime:
+            return lambda network: network.macs
+        spaces = [
+            self._space(*pair) for pair in self._combinations() if pair[0].backbone == backbone
+        ]
+        pairs = list(product(spaces, range(len(PRUNINGS))))
+        pairs = random.Random(0).sample(pairs, min(_TIMED, len(pairs)))
+        # The deepest cut, left whole, has every kind of layer.
+        networks = [s.architecture(s.pruned(level)) for s, level in [(spaces[-1], 0), *pairs]]
+        times = self._target.measure(networks, rounds=5, seconds=0.01)
+        fit = Regression.fit(dict(zip(networks, times, strict=True)))
+        return lambda network: sum(map(fit.predict, network.blocks))
 
-    def _enter(self, config: PretrainedSpaceConfig, space: PretrainedSpace) -> Entrant | None:
-        """The least pruned version that meets the limits."""
-        settings = self._settings
+    def _cost(self, entrant: Entrant, choices: Choices) -> float:
+        return self._prices(entrant.config.backbone)(entrant.space.architecture(choices))
 
-        @cache
-        def entrant(pruning: int) -> Entrant:
-            network = space.architecture(space.pruned(pruning))
-            return Entrant(config, space, pruning, network, self._cost(network))
+    def _fits(self, entrant: Entrant, choices: Choices) -> bool:
+        network, settings = entrant.space.architecture(choices), self._settings
+        limits = [
+            (self._cost(entrant, choices), settings.budget_ms),
+            (network.macs, settings.max_macs),
+            (network.params, settings.max_params),
+        ]
+        return all(amount <= limit for amount, limit in limits if limit)
 
-        def fits(pruning: int) -> bool:
-            network, cost = entrant(pruning).network, entrant(pruning).cost
-            amounts = {"budget_ms": cost, "max_macs": network.macs, "max_params": network.params}
-            return all(
-                amount <= (getattr(settings, key) or amount) for key, amount in amounts.items()
-            )
+    def _first_fitting(self, entrant: Entrant, ladder: list[Choices]) -> int:
+        return bisect_left(ladder, True, key=partial(self._fits, entrant))
 
+    def _enter(self, config: PretrainedSpaceConfig, resolution: int) -> Entrant | None:
+        """With the lightest pruning that meets the limits."""
+        entrant = Entrant(config, self._space(config, resolution))
+        whole, *ladder = map(entrant.space.pruned, range(len(PRUNINGS)))
         # The whole backbone goes first: it raises if the profile cannot price it.
-        pruning = 0 if fits(0) else bisect_left(range(len(PRUNINGS)), True, lo=1, key=fits)
-        return entrant(pruning) if pruning < len(PRUNINGS) else None
+        if not self._fits(entrant, whole):
+            entrant.pruning = 1 + self._first_fitting(entrant, ladder)
+        return entrant if entrant.pruning < len(PRUNINGS) else None
 
-    def combinations(self) -> list[tuple[PretrainedSpaceConfig, int]]:
-        config, side = self._settings.space, self._dataset.typical_side
+    def _filled(self, entrant: Entrant) -> Choices:
+        """Its late slots pruned more lightly, so that all entrants use up the limit alike."""
+        hard, light = (entrant.space.pruned(max(0, entrant.pruning - n)) for n in (0, 1))
+        ladder = list(dict.fromkeys(hard[:n] + light[n:] for n in range(len(hard) + 1)))
+        return ladder[self._first_fitting(entrant, ladder[:-1])]
+
+    def _combinations(self) -> list[tuple[PretrainedSpaceConfig, int]]:
+        config, side = self._config, self._dataset.typical_side
         names = [config.backbone] if config.backbone else list(BACKBONES)
         names = names if config.backbone or self._limited else [_USUAL_BACKBONE]
         # Enlarging helps a pretrained network, but only so far.
@@ -111,54 +141,57 @@ class Audition:
         entrants: dict[tuple, Entrant] = {}
         unpriced: dict[str | None, UserError] = {}
         for config, resolution in track(combinations, "Fitting backbones to the limits"):
-            space = self._space(config, resolution)
             try:
-                entrant = self._enter(config, space)
+                entrant = self._enter(config, resolution)
             except UnpricedError as error:
                 unpriced[config.backbone] = error
                 continue
             if entrant:
                 # Under a limit, a larger input that needs no more pruning replaces a smaller one.
-                rank = entrant.pruning if self._limited else resolution
-                entrants[config.backbone, config.stages, rank] = entrant
+                entrants[entrant.cut, entrant.pruning if self._limited else resolution] = entrant
         for name, reason in unpriced.items():
             say(f"Leaving out {name}. {reason}", "yellow")
-        return sorted(entrants.values(), key=lambda entrant: abs(entrant.pruning - _LIKELIEST))
+        return sorted(entrants.values(), key=lambda entrant: entrant.oddness)
 
-    def _loss(self, entrant: Entrant, length: int) -> float:
-        settings, space = self._settings, entrant.space
-        return try_out(
-            space,
-            space.pruned(entrant.pruning),
-            length * settings.space.audition_steps,
-            loaders=self._loaders(entrant.resolution),
-            optimizer=settings.optimizer,
-            compute=self._compute,
-            seed=settings.seed,
-        ).loss
+    def _ranked(self, entrants: list[Entrant]) -> list[Entrant]:
+        """The few that took a decisive trial, best first."""
+        settings = self._settings
+        weighs = not settings.budget_ms and settings.hardware.name != "none"
+        costs = {e: self._cost(e, e.space.pruned(e.pruning)) for e in entrants}
+        per_cost = weighs * settings.lambda2 * len(entrants) / sum(costs.values())
+
+        def demerit(entrant: Entrant) -> float:
+            return entrant.loss + per_cost * costs[entrant]
+
+        def tried(some: list[Entrant], what: str, decisive: bool = False) -> list[Entrant]:
+            for entrant in track(some, f"Trying {len(some)} {what}"):
+                choices = self._filled(entrant)
+                entrant.loss = self._trials.score(entrant.space, choices, decisive).loss
+            return sorted(some, key=demerit)
+
+        # Each backbone and cut gets a trial at one size. The better it did, the more sizes follow.
+        scouts = tried(list({e.cut: e for e in reversed(entrants)}.values()), "backbones and cuts")
+        places = {scout.cut: place for place, scout in enumerate(scouts)}
+        others = [entrant for entrant in entrants if entrant not in scouts]
+        others.sort(key=lambda entrant: places[entrant.cut] + entrant.oddness)
+        others = tried(others[: _FIRST - len(scouts)], "more sizes")
+        return tried(sorted(scouts + others, key=demerit)[:_DECISIVE], "for longer", decisive=True)
 
     def winner(self, by_lot: bool = False) -> tuple[PretrainedSpaceConfig, int]:
-        combinations = self.combinations()
+        combinations = self._combinations()
         if len(combinations) == 1 or not (entrants := self._entrants(combinations)):
             # The search then reports why nothing fits, with the range of the smallest space.
             spaces = (self._space(config, size) for config, size in combinations)
             fewest = [space.costs(lambda block: block.macs).least for space in spaces]
             return combinations[fewest.index(min(fewest))]
-        settings = self._settings
         if by_lot:
-            drawn = entrants[np.random.default_rng(settings.seed).integers(len(entrants))]
+            drawn = entrants[np.random.default_rng(self._settings.seed).integers(len(entrants))]
             return drawn.config, drawn.resolution
-        weighs = not settings.budget_ms and settings.hardware.name != "none"
-        per_cost = weighs * settings.lambda2 * len(entrants) / sum(e.cost for e in entrants)
-        for count, length in _ROUNDS:
-            entrants = entrants[:count]
-            for entrant in track(entrants, f"Trying {len(entrants)} backbones, sizes and cuts"):
-                entrant.loss = self._loss(entrant, length)
-            entrants.sort(key=lambda entrant: entrant.loss + per_cost * entrant.cost)
-        for entrant in entrants:
+        ranked = self._ranked(entrants)
+        for entrant in ranked:
             name = describe(entrant.config, entrant.resolution)
-            say(f"  {name}: validation loss {entrant.loss:.3f}")
-        return entrants[0].config, entrants[0].resolution
+            say(f"  {name}: held-out loss {entrant.loss:.3f}")
+        return ranked[0].config, ranked[0].resolution
 
 
 def describe(config: PretrainedSpaceConfig, resolution: int) -> str:

@@ -33,7 +33,6 @@ def _report_range(term: Term) -> None:
 
 
 def make_objective(settings: Settings, space: SearchSpace, profile: Profile | None) -> Objective:
-    assert settings.hardware is not None
     costs = {"macs": space.costs(lambda b: b.macs), "params": space.costs(lambda b: b.params)}
     weighted = "macs" if settings.hardware.name == "flops" else None
     if profile is not None:

@@ -14,8 +14,7 @@ from proxyless_cli.data.augment import to_device
 from proxyless_cli.data.batches import Batch
 from proxyless_cli.ops.choice import MixedOp, Path
 from proxyless_cli.ops.sharing import share_weights
-from proxyless_cli.spaces.pretrained import PretrainedSpace
-from proxyless_cli.spaces.space import SearchSpace
+from proxyless_cli.spaces.space import Sample, SearchSpace
 from proxyless_cli.training.compute import Compute
 from proxyless_cli.training.distillation import FeatureTeacher, Teacher
 from proxyless_cli.training.scoring import inference
@@ -32,14 +31,18 @@ def _selected_modules(module: nn.Module) -> Iterator[nn.Module]:
 
 class Supernet:
     def __init__(
-        self, space: SearchSpace, compute: Compute, images: Tensor, shared: bool = False
+        self,
+        space: SearchSpace,
+        compute: Compute,
+        shared: bool = False,
+        images: Sample | None = None,
     ) -> None:
-        """`images` are a few training images, for a space that fits its starting weights."""
+        """`images` is for a space that fits its starting weights."""
         self.space, self._compute = space, compute
         self.network = space.initialize(space.template.build(), images, compute.uses_kernels)
         self.teacher: Teacher | None = None
-        if isinstance(space, PretrainedSpace):
-            self.teacher = FeatureTeacher(space.backbone_layers(), self.network, compute)
+        if layers := space.backbone_layers():
+            self.teacher = FeatureTeacher(layers, self.network, compute)
         if shared:
             share_weights(self.network)
         compute.prepare(self.network)

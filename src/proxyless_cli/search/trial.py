@@ -1,46 +1,55 @@
-"""A short fine-tuning of one pretrained network. It ranks networks much as a retraining does."""
+"""Short fine-tunings of pretrained networks. They rank networks much as retrainings do."""
+
+from functools import cache, partial
 
 import torch
 from torch import nn
 
 from proxyless_cli import cores
-from proxyless_cli.config import OptimizerConfig
-from proxyless_cli.data.dataset import Loaders
-from proxyless_cli.spaces.pretrained import PretrainedSpace
-from proxyless_cli.spaces.space import Choices
+from proxyless_cli.config import Settings
+from proxyless_cli.data.dataset import Dataset, Loaders
+from proxyless_cli.spaces.space import Choices, SearchSpace
 from proxyless_cli.training.compute import Compute
 from proxyless_cli.training.distillation import FeatureTeacher
 from proxyless_cli.training.learner import Learner
 from proxyless_cli.training.retraining import QUICK_CALIBRATION_IMAGES, calibrate, sample_images
 from proxyless_cli.training.scoring import Score, score
 
-# A decisive trial takes this many times `space.audition_steps`.
-LONG = 4
+# A decisive trial takes this many times the steps of a first one.
+_DECISIVE = 4
+_MOST_IMAGES = 4000
+# On a few hundred images, chance outweighs the differences between good networks.
+_LEAST_HELD_OUT = 1000
+# A short trial leaves some networks less sure of themselves than others, which says little.
+_TEMPERATURES = (0.5, 0.6, 0.7, 0.8, 0.9, 1.0, 1.2)
 
 
 def fitted(
-    space: PretrainedSpace, choices: Choices, loaders: Loaders, compute: Compute
+    space: SearchSpace, choices: Choices, loaders: Loaders, compute: Compute
 ) -> nn.Sequential:
     network = space.architecture(choices).build()
-    return space.initialize(network, sample_images(loaders), compute.uses_kernels)
+    return space.initialize(network, partial(sample_images, loaders), compute.uses_kernels)
 
 
-def try_out(
-    space: PretrainedSpace,
-    choices: Choices,
-    steps: int,
-    *,
-    loaders: Loaders,
-    optimizer: OptimizerConfig,
-    compute: Compute,
-    seed: int,
-) -> Score:
-    torch.manual_seed(seed)
-    network = fitted(space, choices, loaders, compute)
-    learner = Learner(network, optimizer, compute)
-    learner.teacher = FeatureTeacher(space.backbone_layers(), network, compute)
-    for number in range(steps):
-        learner.step(loaders.train.random((seed,), number), (number + 0.5) / steps)
-        cores.offer()
-    calibrate(network, loaders, compute, QUICK_CALIBRATION_IMAGES)
-    return score(network, loaders.val, compute)
+class Trials:
+    def __init__(self, settings: Settings, dataset: Dataset, compute: Compute, steps: int) -> None:
+        self._settings, self._compute, self._steps = settings, compute, steps
+        self._dataset = dataset.for_trials(_MOST_IMAGES, _LEAST_HELD_OUT)
+        self._loaders = cache(self._load)
+
+    def _load(self, resolution: int) -> Loaders:
+        return self._dataset.resized(resolution).load(self._compute.device, cutout=False)
+
+    def score(self, space: SearchSpace, choices: Choices, decisive: bool = True) -> Score:
+        compute, seed = self._compute, self._settings.seed
+        loaders = self._loaders(space.template.resolution)
+        torch.manual_seed(seed)
+        network = fitted(space, choices, loaders, compute)
+        learner = Learner(network, self._settings.optimizer, compute)
+        learner.teacher = FeatureTeacher(space.backbone_layers(), network, compute)
+        steps = self._steps * (_DECISIVE if decisive else 1)
+        for number in range(steps):
+            learner.step(loaders.train.random((seed,), number), (number + 0.5) / steps)
+            cores.offer()
+        calibrate(network, loaders, compute, QUICK_CALIBRATION_IMAGES)
+        return score(network, loaders.val, compute, _TEMPERATURES)

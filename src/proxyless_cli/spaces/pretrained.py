@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from proxyless_cli.architecture.backbones import (
     Backbone,
@@ -20,7 +20,7 @@ from proxyless_cli.ops.choice import Choice, MixedOp
 from proxyless_cli.ops.initialization import fill
 from proxyless_cli.ops.mobile import AddInput, Head, MBConv, Residual, without_residual
 from proxyless_cli.ops.refit import refit
-from proxyless_cli.spaces.space import Choices, SearchSpace
+from proxyless_cli.spaces.space import Choices, Sample, SearchSpace
 
 # Times `finetune_lr`. A pruned network has far to go, and its filters are scaled to length 1.
 PRUNED_RATE = 10
@@ -55,10 +55,17 @@ def _narrowed(middle: int | None, share: float) -> int | None:
     return min(middle, max(1, round(middle * share / _CHANNEL_BLOCK)) * _CHANNEL_BLOCK)
 
 
+def _unclipped(activation: Any) -> Any:
+    """ReLU6 can cost a pass of its own over the map, and ReLU does as well."""
+    return "relu" if activation == "relu6" else activation
+
+
 def _slot(op: Op, config: PretrainedSpaceConfig) -> Op:
     block, residual = without_residual(op), isinstance(op, Residual)
     if not isinstance(block, MBConv):
-        return op
+        # On the stem's large map, hardswish costs much and gives nothing.
+        return replace(block, activation="relu")
+    block = replace(block, activation=_unclipped(block.activation))
     kernels = [block.kernel, *config.kernels] if block.kernel else [None]
     candidates: list[Op | None] = [
         replace(block, middle=_narrowed(block.middle, share), kernel=kernel, squeezed=squeezed)
@@ -93,7 +100,12 @@ class PretrainedSpace(SearchSpace):
         self._next = without_residual(layers[self._kept])
         widest = getattr(self._next, "middle", self._next.channels)
         heads = tuple(
-            Head(classes, hidden=width, activation=self._next.activation, eps=self._next.eps)
+            Head(
+                classes,
+                hidden=width,
+                activation=_unclipped(self._next.activation),
+                eps=self._next.eps,
+            )
             for width in sorted({min(width, widest) for width in config.heads}, reverse=True)
         )
         slots = [_slot(op, config) for op in self._layers]
@@ -107,17 +119,20 @@ class PretrainedSpace(SearchSpace):
         return layers
 
     def backbone_layers(self) -> nn.Sequential:
-        """A copy of the trained layers that the slots before the head stand for."""
         return self._trained(self._kept)
 
     @torch.no_grad()
-    def initialize(self, network: nn.Sequential, images: Tensor, kernels: bool) -> nn.Sequential:
+    def initialize(
+        self, network: nn.Sequential, images: Sample | None, kernels: bool
+    ) -> nn.Sequential:
         """Layer by layer, so that each block also makes up for what those before it lost."""
+        if images is None:
+            return network
         trained = self._trained(self._kept + 1)
         backbone = trained[:-1]
         for layers in (backbone, network):
             use_kernels(layers.to(memory_format=torch.channels_last), kernels)
-        inputs = outputs = images
+        inputs = outputs = images()
         for op, ours, theirs in zip(self._layers, network, backbone, strict=False):
             outputs = theirs(outputs)
             blocks, (source,) = _blocks(ours), _blocks(theirs)

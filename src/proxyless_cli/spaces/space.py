@@ -13,6 +13,8 @@ from proxyless_cli.ops.initialization import initialize
 
 # The index of one candidate for each slot.
 Choices = tuple[int, ...]
+# Draws a few training images.
+Sample = Callable[[], Tensor]
 
 
 @dataclass(frozen=True)
@@ -77,9 +79,15 @@ class SearchSpace:
         )
         return Architecture(layers, self.template.resolution)
 
-    def initialize(self, network: nn.Sequential, images: Tensor, kernels: bool) -> nn.Sequential:
+    def initialize(
+        self, network: nn.Sequential, images: Sample | None, kernels: bool
+    ) -> nn.Sequential:
         """Give the supernet, or one network of this space, starting weights that suit `images`."""
         return initialize(network)
+
+    def backbone_layers(self) -> nn.Sequential:
+        """A copy of the trained layers that the first layers of each network stand for, if any."""
+        return nn.Sequential()
 
     def costs(self, price: Callable[[Block], float], overhead: float = 0.0) -> Costs:
         table = np.zeros(self.valid.shape)

@@ -1,6 +1,6 @@
 """Running a network over held-out images."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain
 from typing import NamedTuple
@@ -38,18 +38,25 @@ def inference(network: nn.Module, compute: Compute) -> Iterator[None]:
     network.train()
 
 
-def score(network: nn.Module, batches: Iterable[Batch], compute: Compute) -> Score:
+def score(
+    network: nn.Module,
+    batches: Iterable[Batch],
+    compute: Compute,
+    temperatures: Sequence[float] = (1.0,),
+) -> Score:
+    """The loss is that at the best of the `temperatures`, by which logits are divided."""
     rows = []
     team.average_statistics(network)
     with inference(network, compute):
         for images, labels in batches:
             logits = network(images).float()
-            losses = functional.cross_entropy(logits, labels, reduction="none")
-            rows.append((losses, labels, logits.argmax(dim=1)))
+            scaled = (logits / temperature for temperature in temperatures)
+            losses = [functional.cross_entropy(each, labels, reduction="none") for each in scaled]
+            rows.append((torch.stack(losses, dim=1), labels, logits.argmax(dim=1)))
     shares = team.gather([[tensor.cpu() for tensor in row] for row in rows])
     columns = zip(*chain.from_iterable(shares), strict=True)
-    losses, labels, predictions = map(torch.cat, columns)
-    return Score(losses.mean().item(), labels.numpy(), predictions.numpy())
+    table, labels, predictions = map(torch.cat, columns)
+    return Score(table.mean(dim=0).min().item(), labels.numpy(), predictions.numpy())
 
 
 def recalibrate(network: nn.Module, batches: Iterable[Batch], compute: Compute) -> None:
