@@ -60,7 +60,7 @@ def read_card(path: Path) -> ModelCard:
 
 def load_weights(network: nn.Module, path: Path) -> None:
     names = {name: name for name in network.state_dict()}
-    _fill(network, safetensors.torch.load_file(path), names, path)
+    _load_named(network, safetensors.torch.load_file(path), names, path)
 
 
 @torch.no_grad()
@@ -108,7 +108,7 @@ def load_authors_weights(network: nn.Module, weight_names: list[str], path: Path
     for name in network.state_dict():
         module, _, tensor = name.rpartition(".")
         sources[name] = f"{theirs[module]}.{tensor}"
-    _fill(network, state, sources, path)
+    _load_named(network, state, sources, path)
 
 
 def _usual_name(name: str) -> str:
@@ -117,7 +117,7 @@ def _usual_name(name: str) -> str:
     return re.sub(r"^(blocks\.\d+)\.conv\.", r"\1.mobile_inverted_conv.", name)
 
 
-def _fill(
+def _load_named(
     network: nn.Module, state: dict[str, Tensor], sources: dict[str, str], path: Path
 ) -> None:
     mismatch = f"{path} does not fit this architecture"

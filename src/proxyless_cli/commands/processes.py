@@ -106,7 +106,9 @@ def _followers(size: int) -> Iterator[str]:
             yield meeting_file
         except LostProcessError as error:
             complaints.seek(0)
-            raise UserError(f"{error} {complaints.read()}".strip()) from error
+            # PyTorch 2.9 announces each connection.
+            lines = (line for line in complaints if not line.startswith("[Gloo] Rank"))
+            raise UserError(f"{error} {''.join(lines)}".strip()) from error
 
 
 @contextmanager

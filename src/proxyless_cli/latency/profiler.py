@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
+from scipy.linalg import lstsq
 from scipy.optimize import least_squares
 
 from proxyless_cli.architecture.network import Architecture
@@ -136,7 +137,7 @@ def measure_profile(space: SearchSpace, runtime: Runtime) -> Profile:
 
     predicted = np.array([profile.predict(network) for network in networks[fitted:]])
     macs = np.array([[network.macs / networks[0].macs, 1] for network in networks])
-    by_macs = macs @ np.linalg.lstsq((macs / measured[:, None])[:fitted], np.ones(fitted))[0]
+    by_macs = macs @ lstsq((macs / measured[:, None])[:fitted], np.ones(fitted))[0]
     errors = {
         "heldout_rmse_pct": _rmse_pct(predicted, measured[fitted:]),
         "macs_rmse_pct": _rmse_pct(by_macs[fitted:], measured[fitted:]),
