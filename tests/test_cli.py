@@ -8,7 +8,6 @@ from helpers import TINY, read, run, write_images
 
 from proxyless_cli.cli import main
 from proxyless_cli.commands.catalog import COMMANDS
-from proxyless_cli.commands.stored_settings import load_settings
 
 INSTANT = [*TINY, "algorithm=random", "hardware=none"]
 
@@ -131,10 +130,19 @@ def test_a_refused_run_leaves_no_folder(refusal, tmp_path):
     assert not list(tmp_path.glob("outputs/*"))
 
 
-def test_naming_a_models_own_folder_again_scores_no_training_image(trained):
-    root = load_settings(trained / "r")[1].data.root
-    typed = run("evaluate", "e", f"model={trained / 'r'}", "data=folder", f"data.root={root}")
+@pytest.mark.parametrize("group", [[], ["data=folder"]])
+def test_naming_a_models_own_folder_again_scores_no_training_image(group, trained, tmp_path):
+    (tmp_path / "link").symlink_to(trained / "photos")
+    typed = run("evaluate", "e", f"model={trained / 'r'}", *group, "data.root=link")
     assert typed["confusion"] == read(trained / "r" / "result.json")["confusion"]
+
+
+def test_a_class_can_be_added_after_the_search(tmp_path):
+    data = ["data=folder", f"data.root={write_images(tmp_path / 'photos')}"]
+    run("search", "s", *INSTANT, *data, "data.split_seed=7")
+    write_images(tmp_path / "photos", colours={"grey": (99, 99, 99)})
+    assert len(run("retrain", "r", "arch=s", *data, "epochs=1")["classes"]) == 4
+    assert "split_seed: 7" in (tmp_path / "r" / "config.yaml").read_text()
 
 
 def test_two_runs_never_share_a_folder(tmp_path, refusal):
@@ -165,5 +173,6 @@ def test_output_off_a_terminal_is_plain_and_ends_with_the_next_command(capsys):
     run("search", "[bold] s", *TINY, "hardware=mobile")
     text = capsys.readouterr().out
     assert "\x1b" not in text
+    assert " classifier\n" in text
     assert "estimate for Google Pixel 1" in text
     assert text.endswith("Next: proxyless retrain 'arch=[bold] s'\n")

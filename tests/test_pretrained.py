@@ -135,6 +135,14 @@ def test_a_folder_and_a_budget_choose_among_backbones_that_can_be_priced(photos,
     assert run("export", "e", "model=r")["max_abs_error"] < 1e-3
 
 
+def test_backbones_that_cannot_take_part_do_not_stop_the_search(photos, refusal, capsys):
+    drawn = [*photos, "algorithm=random", "data.resolution=16"]
+    assert run("search", "unlimited", *drawn, "hardware=mobile")["predicted_ms"] > 0
+    run("search", "deep", *drawn, "hardware=none", "space.stages=5", "max_macs=900000")
+    assert "Leaving out mobilenetv4_conv_small" in capsys.readouterr().out
+    assert "they range from" in refusal("search", *drawn, "hardware=mobile", "budget_ms=0.001")
+
+
 def test_the_audition_finds_a_planted_winner_and_fills_the_limit(photos, monkeypatch):
     tried, limit = [], 500_000
 

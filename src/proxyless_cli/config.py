@@ -131,6 +131,9 @@ class SpaceConfig(Checked):
     share_weights: bool = setting(False, "A slot's MBConv candidates use parts of the largest one")
 
 
+_KERNELS = "Kernel sizes to choose from; by default [3,5,7] outside the pretrained space"
+
+
 @dataclass
 class MobileSpaceConfig(SpaceConfig):
     stem: int = setting(MISSING, "Channels of the first convolution", least=1)
@@ -141,7 +144,7 @@ class MobileSpaceConfig(SpaceConfig):
     strides: list[int] = setting(MISSING, "Stride of each stage's first slot", least=1, most=2)
     head: int = setting(MISSING, "Channels before the classifier", least=1)
     width_multiplier: float = setting(1.0, "Scales the stem and the stages", above=0, most=16)
-    kernels: list[int] = setting([3, 5, 7], "MBConv kernel sizes to choose from", least=1)
+    kernels: list[int] = setting([3, 5, 7], _KERNELS, least=1)
     expansions: list[float] = setting([3, 6], "MBConv expansion ratios to choose from", above=0)
     skip: bool = setting(True, "A slot with a residual connection may be left out")
     activation: str = setting("relu6", "Used throughout", options=("relu", "relu6", "hardswish"))
@@ -186,7 +189,7 @@ class PretrainedSpaceConfig(SpaceConfig):
         above=0,
         most=1,
     )
-    kernels: list[int] = setting([3], "Kernel sizes to choose from", least=1)
+    kernels: list[int] = setting([3], _KERNELS, least=1)
     heads: list[int] = setting([96, 192, 384], "Widths of the head to choose from", least=1)
     audition_steps: int = setting(
         30, "Steps in the first trial of each backbone, input size and cut", least=1
@@ -258,9 +261,13 @@ class GradientConfig(AlgorithmConfig):
     paths: str = setting("two", "Paths run in an architecture step", options=("two", "all"))
 
 
+# Keys that schemas share are listed once, so they share their description.
+_SAMPLES = "Networks that One-Shot ranks; for REINFORCE, M in each step, by default 10"
+
+
 @dataclass
 class ReinforceConfig(AlgorithmConfig):
-    samples: int = setting(10, "M: networks scored in an architecture step", least=1)
+    samples: int = setting(10, _SAMPLES, least=1)
     beta: float = setting(0.9, "Memory of the reward baseline; near 1 is long", least=0, most=1)
     latency: str = setting(
         "model", "Predict each sampled network's latency, or time it", options=("model", "measure")
@@ -269,7 +276,7 @@ class ReinforceConfig(AlgorithmConfig):
 
 @dataclass
 class OneShotConfig(AlgorithmConfig):
-    samples: int = setting(24, "Random networks ranked after training", least=1)
+    samples: int = setting(24, _SAMPLES, least=1)
     path_dropout: float = setting(0.7, "Final chance that a path is dropped", least=0, most=1)
 
 

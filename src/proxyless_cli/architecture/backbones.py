@@ -31,7 +31,6 @@ _ACTIVATIONS: dict[type, Any] = {nn.ReLU: "relu", nn.ReLU6: "relu6", nn.Hardswis
 
 @dataclass(frozen=True)
 class Backbone:
-    name: str
     architecture: Architecture
     # How many layers there are up to the end of each stage of inverted residual blocks.
     stage_ends: tuple[int, ...]
@@ -84,7 +83,7 @@ def describe_backbone(name: str) -> Backbone:
     ends = list(accumulate(map(len, stages), initial=1))[1:]
     if isinstance(stages[-1][0], ConvBlock):
         ends.pop()
-    return Backbone(name, Architecture((*layers, Classifier(model.num_classes))), tuple(ends))
+    return Backbone(Architecture((*layers, Classifier(model.num_classes))), tuple(ends))
 
 
 def _timm_model(name: str, weights: str | None) -> nn.Module:

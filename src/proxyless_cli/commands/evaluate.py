@@ -29,7 +29,7 @@ def _accuracy(run: Run, model: Model) -> dict[str, Any]:
     """The run's own plain folder is split as it was in training. Any other is scored whole."""
     config, compute = run.settings.data, Compute(run.settings.trainer)
     source = open_source(config)
-    if "train" not in source.splits and "data.root" in run.told:
+    if "train" not in source.splits and "data.root" in run.told and not run.same_root:
         say(f"Every image in {config.root} counts as a test image, even one that was trained on.")
         *others, test = (source.splits[n] for n in ("all", "val", "test") if n in source.splits)
         val = others[0] if others else None

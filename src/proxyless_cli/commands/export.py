@@ -88,16 +88,18 @@ def _quantize(run: Run, model: Model, kind: Format, content: bytes) -> tuple[byt
     return content, figures
 
 
-def _measure(target: Target, kind: Format, precision: str, path: Path) -> float | None:
-    """Only on the runtime that the target stands for, so that the figure means what others do."""
-    runtime, config = target.runtime, target.config
-    if not runtime or (config.runtime, config.precision) != (kind.name, precision):
-        return None
-    if config.name == "gpu":
-        return None
-    with measured_if_reachable():
-        return target.measure_files([path])[0]
-    return None
+def _latency(target: Target, kind: Format, precision: str, path: Path) -> tuple[float | None, str]:
+    """Measured only on the target's own runtime, so that the figure means what others do."""
+    config = target.config
+    # A GPU times modules, not files.
+    if not target.runtime or "torch" in (config.runtime, kind.name):
+        return None, ""
+    if (config.runtime, config.precision) == (kind.name, precision):
+        with measured_if_reachable():
+            (ms,) = target.measure_files([path])
+            return ms, f"{ms:.3f} ms measured ({target.name})"
+    same = f"hardware.runtime={kind.name} hardware.precision={precision}"
+    return None, f"not measured; that needs the device, with {same}"
 
 
 def execute(run: Run) -> None:
@@ -132,11 +134,8 @@ def execute(run: Run) -> None:
     with replacing(path) as aside:
         aside.write_bytes(content)
     write_json(run.folder / MODEL_CARD, model.card.document() | {"layout": kind.layout})
-    if measured_ms := _measure(target, kind, precision, path):
-        rows["Latency"] = f"{measured_ms:.3f} ms measured ({target.name})"
-    elif target.runtime and target.config.name != "gpu" and kind.name != "torch":
-        same = f"hardware.runtime={kind.name} hardware.precision={precision}"
-        rows["Latency"] = f"not measured; that needs the device, with {same}"
+    measured_ms, latency = _latency(target, kind, precision, path)
+    rows |= {"Latency": latency} if latency else {}
     run.finish(figures | {"measured_ms": measured_ms, "hardware": target.name})
     summarize("Export finished", rows)
     if precision == "int8" and figures["float32_val_top1"] - figures["val_top1"] > _USUAL_LOSS:

@@ -1,6 +1,6 @@
 """Opening what `arch=`, `weights=` and `model=` name."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from torch import nn
@@ -17,11 +17,10 @@ from proxyless_cli.architecture.weights import (
 )
 from proxyless_cli.commands.run import Run
 from proxyless_cli.config import BACKBONES
+from proxyless_cli.data.dataset import make_card
 from proxyless_cli.errors import UserError, suggestion
 from proxyless_cli.run_files import ARCHITECTURE, WEIGHTS, sweep_jobs
 from proxyless_cli.storage import blaming, read_json
-
-_IMAGENET_CROP_PCT = 0.875
 
 
 @dataclass(frozen=True)
@@ -122,9 +121,6 @@ def open_model(run: Run, blueprint: Blueprint) -> Model:
         )
     network = architecture.build().eval()
     load_authors_weights(network, blueprint.weight_names, path)
-    small = architecture.resolution <= 64
-    crop_pct = settings.data.crop_pct or (1.0 if small else _IMAGENET_CROP_PCT)
-    positions = tuple(map(str, range(architecture.classes)))
-    normalization = tuple(settings.data.mean), tuple(settings.data.std)
-    card = ModelCard(positions, architecture.resolution, crop_pct, *normalization)
+    positions, size = map(str, range(architecture.classes)), architecture.resolution
+    card = make_card(replace(settings.data, augment="auto"), positions, size, size)
     return Model(architecture, network, card, names_classes=False)

@@ -3,7 +3,7 @@
 import logging
 import shlex
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -37,10 +37,12 @@ class Run:
     # The folder of the sweep that this run is a job of.
     sweep: Path | None = None
     inherited: bool = False
+    # Whether the typed `data.root` is the one that the inherited run had.
+    same_root: bool = False
 
     def inherit_from(self, folder: Path) -> None:
         if (folder / run_files.CONFIG).is_file() and (folder / run_files.LOG).is_file():
-            inherit(self.settings, self.told, folder)
+            self.same_root = inherit(self.settings, self.told, folder)
             self.inherited = True
 
     def save_settings(self) -> None:
@@ -98,8 +100,10 @@ class Run:
         finally:
             log.removeHandler(handler)
             handler.close()
-            lock.release()
             # The terminal has shown all that such a log holds.
             if refused and {path.name for path in self.folder.iterdir()} == {_LOCK, run_files.LOG}:
-                for name in (run_files.LOG, _LOCK):
-                    (self.folder / name).unlink(missing_ok=True)
+                (self.folder / run_files.LOG).unlink()
+                # Windows keeps a file that is open.
+                with suppress(PermissionError):
+                    (self.folder / _LOCK).unlink()
+            lock.release()

@@ -90,7 +90,7 @@ def load_settings(folder: Path) -> tuple[str, Settings]:
         groups = {key: _group(key, stored.pop(key)) for key in GROUPS if stored.get(key)}
         plain = TypeAdapter(Settings).validate_python(stored)
     settings = replace(plain, **groups)
-    for key in only_typed(settings):
+    for key in (key for key in ONLY_TYPED if get(settings, key)):
         put(settings, key, get(_UNTYPED, key))
     return stored.get("command", ""), settings
 
@@ -129,16 +129,21 @@ def _price_as_before(stored: Settings, folder: Path) -> None:
         hardware.profile = str(kept)
 
 
-def inherit(settings: Settings, told: set[str], folder: Path) -> None:
-    """Take the data and hardware of the run in `folder`, except where told otherwise."""
+def inherit(settings: Settings, told: set[str], folder: Path) -> bool:
+    """Take the data and hardware of the run in `folder`, except where told otherwise.
+
+    Returns whether the given `data.root` is that run's own.
+    """
     _, stored = load_settings(folder)
     _price_as_before(stored, folder)
-    source = [(get(s, "data.name"), get(s, "data.root")) for s in (settings, stored)]
-    if "data.root" in told and source[0] == source[1]:
-        # Naming the run's own folder again must not deal its splits anew.
-        told -= {"data", "data.root"}
+    ours, theirs = (get(each, "data.root") for each in (settings, stored))
     for group in ("data", "hardware"):
         _replace_default(settings, told, group, get(stored, group))
+    if is_own := bool(ours and theirs and Path(ours).resolve() == Path(theirs).resolve()):
+        # Splits dealt anew would bring training images into the test split.
+        for key in {"data.val_fraction", "data.split_seed"} - told:
+            put(settings, key, get(stored, key))
+    return is_own
 
 
 def use_finetuning_defaults(settings: Settings, told: set[str], rate: float) -> None:

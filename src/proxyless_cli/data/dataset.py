@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
@@ -76,6 +77,9 @@ class Dataset:
         train, val = (at_most(images, most, seed) for images in (train, val))
         return replace(self, splits=Splits(train, val, val))
 
+    def check_images(self) -> None:
+        open_all([(images, View(1, None)) for images in self.splits])
+
     def epochs(self, usual: float) -> int:
         stretch = self.config.stretch_below / len(self.splits.train)
         return math.ceil(usual * min(max(stretch, 1), _MOST_STRETCH))
@@ -110,16 +114,25 @@ class Dataset:
         )
 
 
+def _augmentation(config: DataConfig, side: int) -> str:
+    if config.augment == "auto":
+        return "shift" if side <= _LARGEST_SHIFTED else "crop"
+    return config.augment
+
+
+def make_card(config: DataConfig, classes: Iterable[str], resolution: int, side: int) -> ModelCard:
+    """For a network that is trained on images of about this `side`."""
+    crop_pct = config.crop_pct or (
+        _USUAL_CROP_PCT if _augmentation(config, side) == "crop" else 1.0
+    )
+    return ModelCard(tuple(classes), resolution, crop_pct, tuple(config.mean), tuple(config.std))
+
+
 def open_dataset(config: DataConfig, preferred_resolution: int) -> Dataset:
     source = open_source(config)
     splits = make_splits(source, config)
     is_noise = config.name == "synthetic"
     side = preferred_resolution if is_noise else _typical_side(splits.train)
     resolution = config.resolution or max(4, min(side, preferred_resolution))
-    augment = config.augment
-    if augment == "auto":
-        augment = "shift" if side <= _LARGEST_SHIFTED else "crop"
-    crop_pct = config.crop_pct or (_USUAL_CROP_PCT if augment == "crop" else 1.0)
-    normalization = tuple(config.mean), tuple(config.std)
-    card = ModelCard(tuple(source.classes), resolution, crop_pct, *normalization)
-    return Dataset(config, splits, card, augment, side)
+    card = make_card(config, source.classes, resolution, side)
+    return Dataset(config, splits, card, _augmentation(config, side), side)

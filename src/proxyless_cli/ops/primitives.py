@@ -25,7 +25,14 @@ ActivationName = Literal["relu", "relu6", "hardswish"]
 _ACTIVATIONS = {"relu": nn.ReLU, "relu6": nn.ReLU6, "hardswish": nn.Hardswish}
 
 
-class ShapePreserving(Op):
+class Primitive(Op):
+    """One layer, whose settings are too many for a label."""
+
+    def label(self, shape: Shape) -> str:
+        return self.name
+
+
+class ShapePreserving(Primitive):
     def output_shape(self, shape: Shape) -> Shape:
         return shape
 
@@ -69,7 +76,7 @@ class Activation(ShapePreserving):
 
 
 @register_op("convolution")
-class Convolution(Op):
+class Convolution(Primitive):
     channels: Channels
     kernel: Kernel = 1
     stride: Stride = 1
@@ -130,7 +137,7 @@ class Pool(Op):
 
 
 @register_op("global_pool")
-class GlobalPool(Op):
+class GlobalPool(Primitive):
     def layers(self, shape: Shape) -> list[nn.Module]:
         return [nn.AdaptiveAvgPool2d(1)]
 
@@ -142,7 +149,7 @@ class GlobalPool(Op):
 
 
 @register_op("classifier")
-class Classifier(Op):
+class Classifier(Primitive):
     """Global average pooling, dropout and a linear layer."""
 
     classes: Channels

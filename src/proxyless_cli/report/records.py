@@ -117,9 +117,9 @@ def _sources(record: Record) -> list[Path]:
         return []
     source = Path(arch).parent if Path(arch).name == run_files.ARCHITECTURE else Path(arch)
     then = Path(record.config["out"])
-    # A job's `out` is its sweep's folder.
-    now = record.folder.parent if (record.folder / run_files.JOB).exists() else record.folder
-    beside = [now / os.path.relpath(source, then)] if source.anchor == then.anchor else []
+    # A job's `out` is its sweep's folder or, once resumed, its own.
+    places = [record.folder, record.folder.parent] if source.anchor == then.anchor else []
+    beside = [now / os.path.relpath(source, then) for now in places]
     return [path.resolve() for path in (*beside, source)]
 
 

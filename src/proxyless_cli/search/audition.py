@@ -9,7 +9,9 @@ from bisect import bisect_left
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache, partial
-from itertools import product
+from itertools import islice, product
+from operator import attrgetter
+from statistics import mean
 
 import numpy as np
 
@@ -18,7 +20,7 @@ from proxyless_cli.architecture.network import Architecture
 from proxyless_cli.config import BACKBONES, PretrainedSpaceConfig, Settings
 from proxyless_cli.data.dataset import Dataset
 from proxyless_cli.errors import UserError
-from proxyless_cli.latency.regression import Regression, UnpricedError
+from proxyless_cli.latency.regression import Regression
 from proxyless_cli.latency.target import Target
 from proxyless_cli.search.trial import Trials
 from proxyless_cli.spaces import make_space
@@ -74,15 +76,13 @@ class Audition:
         assert isinstance(space, PretrainedSpace)
         return space
 
-    def _fit_prices(self, backbone: str | None) -> Callable[[Architecture], float]:
+    def _fit_prices(self, backbone: str) -> Callable[[Architecture], float]:
         """A regression on a few of its networks. Timed one by one, each would have its own luck."""
         if self._target.profile:
             return self._target.profile.predict
         if not self._target.runtime:
             return lambda network: network.macs
-        spaces = [
-            self._space(*pair) for pair in self._combinations() if pair[0].backbone == backbone
-        ]
+        spaces = [self._space(*pair) for pair in self._combinations(backbone)]
         pairs = list(product(spaces, range(len(PRUNINGS))))
         pairs = random.Random(0).sample(pairs, min(_TIMED, len(pairs)))
         # The deepest cut, left whole, has every kind of layer.
@@ -96,12 +96,10 @@ class Audition:
 
     def _fits(self, entrant: Entrant, choices: Choices) -> bool:
         network, settings = entrant.space.architecture(choices), self._settings
-        limits = [
-            (self._cost(entrant, choices), settings.budget_ms),
-            (network.macs, settings.max_macs),
-            (network.params, settings.max_params),
-        ]
-        return all(amount <= limit for amount, limit in limits if limit)
+        counts = (network.macs, settings.max_macs), (network.params, settings.max_params)
+        if any(limit and count > limit for count, limit in counts):
+            return False
+        return not settings.budget_ms or self._cost(entrant, choices) <= settings.budget_ms
 
     def _first_fitting(self, entrant: Entrant, ladder: list[Choices]) -> int:
         return bisect_left(ladder, True, key=partial(self._fits, entrant))
@@ -109,10 +107,8 @@ class Audition:
     def _enter(self, config: PretrainedSpaceConfig, resolution: int) -> Entrant | None:
         """With the lightest pruning that meets the limits."""
         entrant = Entrant(config, self._space(config, resolution))
-        whole, *ladder = map(entrant.space.pruned, range(len(PRUNINGS)))
-        # The whole backbone goes first: it raises if the profile cannot price it.
-        if not self._fits(entrant, whole):
-            entrant.pruning = 1 + self._first_fitting(entrant, ladder)
+        ladder = list(map(entrant.space.pruned, range(len(PRUNINGS))))
+        entrant.pruning = self._first_fitting(entrant, ladder)
         return entrant if entrant.pruning < len(PRUNINGS) else None
 
     def _filled(self, entrant: Entrant) -> Choices:
@@ -121,72 +117,86 @@ class Audition:
         ladder = list(dict.fromkeys(hard[:n] + light[n:] for n in range(len(hard) + 1)))
         return ladder[self._first_fitting(entrant, ladder[:-1])]
 
-    def _combinations(self) -> list[tuple[PretrainedSpaceConfig, int]]:
-        config, side = self._config, self._dataset.typical_side
-        names = [config.backbone] if config.backbone else list(BACKBONES)
-        names = names if config.backbone or self._limited else [_USUAL_BACKBONE]
+    def _combinations(self, backbone: str) -> list[tuple[PretrainedSpaceConfig, int]]:
+        """From the shallowest cut to the deepest, and from the smallest input to the largest."""
+        config, side, fixed = (
+            self._config,
+            self._dataset.typical_side,
+            self._settings.data.resolution,
+        )
         # Enlarging helps a pretrained network, but only so far.
-        sizes = [size for size in config.resolutions if size <= 2 * side] or [
-            min(config.resolutions)
-        ]
-        sizes = [self._settings.data.resolution] if self._settings.data.resolution else sizes
-        found = []
-        for name in names:
-            backbone = describe_backbone(name)
-            for stages in [config.stages] if config.stages else possible_cuts(backbone):
-                found += [(replace(config, backbone=name, stages=stages), s) for s in sorted(sizes)]
-        return found
+        sizes = [size for size in config.resolutions if size <= 2 * side]
+        sizes = [fixed] if fixed else sorted(sizes) or [min(config.resolutions)]
+        cuts = [config.stages] if config.stages else possible_cuts(describe_backbone(backbone))
+        return [(replace(config, backbone=backbone, stages=n), s) for n in cuts for s in sizes]
+
+    def _is_usable(self, backbone: str) -> bool:
+        try:
+            space = self._space(*self._combinations(backbone)[-1])
+            if self._target.profile:
+                self._target.profile.predict(space.architecture(space.pruned(0)))
+        except UserError as reason:
+            say(f"Leaving out {backbone}. {reason}", "yellow")
+            return False
+        return True
+
+    def _backbones(self) -> list[str]:
+        if self._config.backbone:
+            return [self._config.backbone]
+        names = list(BACKBONES) if self._limited else dict.fromkeys([_USUAL_BACKBONE, *BACKBONES])
+        if not (
+            usable := list(islice(filter(self._is_usable, names), None if self._limited else 1))
+        ):
+            raise UserError("No backbone is left. Search from scratch with space=small.")
+        return usable
 
     def _entrants(self, combinations: list[tuple[PretrainedSpaceConfig, int]]) -> list[Entrant]:
         entrants: dict[tuple, Entrant] = {}
-        unpriced: dict[str | None, UserError] = {}
         for config, resolution in track(combinations, "Fitting backbones to the limits"):
-            try:
-                entrant = self._enter(config, resolution)
-            except UnpricedError as error:
-                unpriced[config.backbone] = error
-                continue
-            if entrant:
+            if entrant := self._enter(config, resolution):
                 # Under a limit, a larger input that needs no more pruning replaces a smaller one.
                 entrants[entrant.cut, entrant.pruning if self._limited else resolution] = entrant
-        for name, reason in unpriced.items():
-            say(f"Leaving out {name}. {reason}", "yellow")
         return sorted(entrants.values(), key=lambda entrant: entrant.oddness)
 
     def _ranked(self, entrants: list[Entrant]) -> list[Entrant]:
         """The few that took a decisive trial, best first."""
-        settings = self._settings
-        weighs = not settings.budget_ms and settings.hardware.name != "none"
-        costs = {e: self._cost(e, e.space.pruned(e.pruning)) for e in entrants}
-        per_cost = weighs * settings.lambda2 * len(entrants) / sum(costs.values())
+        settings, networks = self._settings, {e: self._filled(e) for e in entrants}
+        penalties = dict.fromkeys(entrants, 0.0)
+        if not settings.budget_ms and settings.hardware.name != "none":
+            costs = {e: self._cost(e, networks[e]) for e in entrants}
+            penalties = {e: settings.lambda2 * costs[e] / mean(costs.values()) for e in entrants}
 
         def demerit(entrant: Entrant) -> float:
-            return entrant.loss + per_cost * costs[entrant]
+            return entrant.loss + penalties[entrant]
 
         def tried(some: list[Entrant], what: str, decisive: bool = False) -> list[Entrant]:
             for entrant in track(some, f"Trying {len(some)} {what}"):
-                choices = self._filled(entrant)
-                entrant.loss = self._trials.score(entrant.space, choices, decisive).loss
+                entrant.loss = self._trials.score(entrant.space, networks[entrant], decisive).loss
             return sorted(some, key=demerit)
 
-        # Each backbone and cut gets a trial at one size. The better it did, the more sizes follow.
-        scouts = tried(list({e.cut: e for e in reversed(entrants)}.values()), "backbones and cuts")
-        places = {scout.cut: place for place, scout in enumerate(scouts)}
-        others = [entrant for entrant in entrants if entrant not in scouts]
-        others.sort(key=lambda entrant: places[entrant.cut] + entrant.oddness)
-        others = tried(others[: _FIRST - len(scouts)], "more sizes")
-        return tried(sorted(scouts + others, key=demerit)[:_DECISIVE], "for longer", decisive=True)
+        if len(entrants) > _DECISIVE:
+            # Each backbone and cut is tried at one size. The better it does, the more sizes follow.
+            scouts = tried(
+                list({e.cut: e for e in reversed(entrants)}.values()), "backbones and cuts"
+            )
+            places = {scout.cut: place for place, scout in enumerate(scouts)}
+            others = [entrant for entrant in entrants if entrant not in scouts]
+            others.sort(key=lambda entrant: places[entrant.cut] + entrant.oddness)
+            others = tried(others[: _FIRST - len(scouts)], "more sizes")
+            entrants = sorted(scouts + others, key=demerit)[:_DECISIVE]
+        return tried(entrants, "for longer", decisive=True)
 
     def winner(self, by_lot: bool = False) -> tuple[PretrainedSpaceConfig, int]:
-        combinations = self._combinations()
+        combinations = [pair for name in self._backbones() for pair in self._combinations(name)]
         if len(combinations) == 1 or not (entrants := self._entrants(combinations)):
             # The search then reports why nothing fits, with the range of the smallest space.
-            spaces = (self._space(config, size) for config, size in combinations)
-            fewest = [space.costs(lambda block: block.macs).least for space in spaces]
-            return combinations[fewest.index(min(fewest))]
-        if by_lot:
+            size = attrgetter("params" if self._settings.max_params else "macs")
+            return min(combinations, key=lambda pair: self._space(*pair).costs(size).least)
+        if by_lot or len(entrants) == 1:
             drawn = entrants[np.random.default_rng(self._settings.seed).integers(len(entrants))]
             return drawn.config, drawn.resolution
+        # A damaged image should stop the run now, and not after all the trials.
+        self._dataset.check_images()
         ranked = self._ranked(entrants)
         for entrant in ranked:
             name = describe(entrant.config, entrant.resolution)

@@ -1,5 +1,6 @@
 """Short fine-tunings of pretrained networks. They rank networks much as retrainings do."""
 
+import math
 from functools import cache, partial
 
 import torch
@@ -17,6 +18,8 @@ from proxyless_cli.training.scoring import Score, score
 
 # A decisive trial takes this many times the steps of a first one.
 _DECISIVE = 4
+# Stands for a loss that is not a number, which could be neither ranked nor stored.
+_DIVERGED = 1e9
 _MOST_IMAGES = 4000
 # On a few hundred images, chance outweighs the differences between good networks.
 _LEAST_HELD_OUT = 1000
@@ -52,4 +55,5 @@ class Trials:
             learner.step(loaders.train.random((seed,), number), (number + 0.5) / steps)
             cores.offer()
         calibrate(network, loaders, compute, QUICK_CALIBRATION_IMAGES)
-        return score(network, loaders.val, compute, _TEMPERATURES)
+        result = score(network, loaders.val, compute, _TEMPERATURES)
+        return result if math.isfinite(result.loss) else result._replace(loss=_DIVERGED)
