@@ -60,6 +60,7 @@ def test_calibration_recovers_what_blocks_cost_inside_a_network(simulated, tmp_p
 @pytest.mark.parametrize(("noise", "passes"), [(0, 1), (0.15, 2)])
 def test_a_noisy_device_is_timed_again(noise, passes, monkeypatch):
     noises = [0, 0, noise]
+    monkeypatch.setattr(profiler, "_network_seconds", lambda *_: 0.01)
 
     def time(timing, rounds, journal):
         shape = len(timing._files), rounds

@@ -4,6 +4,7 @@ import time
 from collections import Counter
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 from scipy.linalg import lstsq
@@ -20,7 +21,7 @@ from proxyless_cli.storage import cache_folder, fingerprint
 from proxyless_cli.terminal import say
 
 _BLOCK_SECONDS = 0.006
-_NETWORK_SECONDS = 0.03
+_NETWORK_SECONDS, _ENOUGH_CALLS = 0.03, 40
 _QUIET_PCT, _MOST_PASSES, _PATIENCE_SECONDS = 2, 3, 165
 
 # A block costs less inside a network than alone, where it pays for a call and for layout changes
@@ -89,6 +90,12 @@ def _is_noisy(network_times: np.ndarray) -> bool:
     return noise > _QUIET_PCT
 
 
+def _network_seconds(runtime: Runtime, sample: Path) -> float:
+    """A small network's median has settled long before the usual time is up."""
+    ms = Timing(runtime, [sample], [_BLOCK_SECONDS]).run(rounds=1).item()
+    return min(_NETWORK_SECONDS, max(_BLOCK_SECONDS, _ENOUGH_CALLS * ms / 1000))
+
+
 def _time(
     runtime: Runtime, blocks: list[Block], networks: list[Architecture]
 ) -> tuple[np.ndarray, np.ndarray, float | None]:
@@ -96,10 +103,12 @@ def _time(
     rounds, start = runtime.config.rounds, time.monotonic()
     subjects: list[Subject] = [(partial(op.build, shape), shape) for op, shape in blocks]
     subjects += [(network.build, network.input_shape) for network in networks]
-    seconds = [_BLOCK_SECONDS] * len(blocks) + [_NETWORK_SECONDS] * len(networks)
     job = fingerprint(runtime.device, blocks, networks, rounds)
     times = np.empty((len(subjects), 0))
     with converted(runtime, [*subjects, REFERENCE]) as (*files, reference):
+        seconds = [_BLOCK_SECONDS] * len(blocks)
+        if networks:
+            seconds += [_network_seconds(runtime, files[-1])] * len(networks)
         timing = Timing(runtime, files, seconds, reference)
         for passes in range(1, _MOST_PASSES + 1):
             times = np.hstack([times, timing.run(rounds, cache_folder("profiles") / f"{job}.npy")])

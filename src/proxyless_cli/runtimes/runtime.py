@@ -77,7 +77,7 @@ class Runtime:
         yield
 
     def time(self, path: Path, seconds: float) -> float:
-        """Load the model afresh, and give its warm median in ms over about this long at most."""
+        """Load the model afresh, and give its warm median in ms over about this long."""
         raise NotImplementedError
 
 

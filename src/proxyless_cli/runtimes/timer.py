@@ -26,8 +26,6 @@ PACKAGES = {"onnx": ("onnxruntime", "onnxruntime"), "litert": ("ai_edge_litert",
 # Starts a reply. A login script may print other lines.
 REPLY = "proxyless-reply "
 _PREFIX = ".proxyless-models-"
-# A small model's median has settled long before the time is up.
-_MOST_CALLS_A_SECOND = 2000
 
 
 def _load_onnx(model: bytes, threads: int) -> tuple[Callable, list]:
@@ -67,10 +65,7 @@ def warm_median_ms(runtime: str, model: bytes, threads: int, batch: int, seconds
     for duration, least in ((seconds / 3, 3), (seconds, 5)):
         times: list[float] = []
         deadline = time.perf_counter() + duration
-        most = duration * _MOST_CALLS_A_SECOND
-        while ((start := time.perf_counter()) < deadline and len(times) < most) or len(
-            times
-        ) < least:
+        while (start := time.perf_counter()) < deadline or len(times) < least:
             call(images)
             times.append(time.perf_counter() - start)
     return 1000 * statistics.median(times)
