@@ -27,7 +27,8 @@ from proxyless_cli.ops.initialization import fill
 from proxyless_cli.ops.mobile import MBConv
 from proxyless_cli.ops.refit import refit
 from proxyless_cli.run_files import WEIGHTS
-from proxyless_cli.search.audition import Audition
+from proxyless_cli.search.audition import audition
+from proxyless_cli.search.entrants import Lineup
 from proxyless_cli.search.supernet import Supernet
 from proxyless_cli.search.trial import Trials
 from proxyless_cli.spaces.pretrained import PretrainedSpace, possible_cuts
@@ -157,7 +158,7 @@ def test_the_audition_finds_a_planted_winner_and_fills_the_limit(photos, monkeyp
     settings = settings_for([*photos, f"max_macs={limit}", "space.resolutions=[12,16,20,24]"])
     dataset, target = open_dataset(settings.data, 32), Target(HardwareConfig("none"))
     trials = Trials(settings, dataset, cpu(), 1)
-    config, size = Audition(settings.space, settings, dataset, target, trials).winner()
+    config, size = audition(Lineup(settings.space, settings, dataset, target), trials, settings)
     assert (config.backbone, config.stages, size) == ("mobilenetv3_large_100", 5, 16)
     assert 0.9 * limit < median(tried) <= max(tried) <= limit
 

@@ -24,7 +24,8 @@ from proxyless_cli.latency.profile import load_profile
 from proxyless_cli.latency.target import Target
 from proxyless_cli.run_files import ARCHITECTURE, INHERITED, PROFILE, TEACHER
 from proxyless_cli.search.algorithms import ALGORITHMS
-from proxyless_cli.search.audition import Audition, describe
+from proxyless_cli.search.audition import audition, describe
+from proxyless_cli.search.entrants import Lineup
 from proxyless_cli.search.limits import make_objective
 from proxyless_cli.search.objective import Objective
 from proxyless_cli.search.selection import Finalist, choose
@@ -101,9 +102,10 @@ def _settle_backbone(
     settings = run.settings
     if not settings.resume:
         use_finetuning_defaults(settings, run.told, PRUNED_RATE)
-    audition = Audition(config, settings, dataset, target, trials)
-    by_lot = not ALGORITHMS[settings.algorithm.name].trains_weights
-    config, resolution = team.from_leader(lambda: audition.winner(by_lot))
+    judge = trials if ALGORITHMS[settings.algorithm.name].trains_weights else None
+    config, resolution = team.from_leader(
+        lambda: audition(Lineup(config, settings, dataset, target), judge, settings)
+    )
     settings.space, settings.data.resolution = config, resolution
     say(f"Searching in {describe(config, resolution)}.")
     return dataset.resized(resolution)

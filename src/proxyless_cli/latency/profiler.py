@@ -92,7 +92,7 @@ def _is_noisy(network_times: np.ndarray) -> bool:
 
 def _network_seconds(runtime: Runtime, sample: Path) -> float:
     """A small network's median has settled long before the usual time is up."""
-    ms = Timing(runtime, [sample], [_BLOCK_SECONDS]).run(rounds=1).item()
+    ms: float = Timing(runtime, [sample], [_BLOCK_SECONDS]).run(rounds=1).item()
     return min(_NETWORK_SECONDS, max(_BLOCK_SECONDS, _ENOUGH_CALLS * ms / 1000))
 
 

@@ -1,207 +1,65 @@
 """Chooses a pretrained space's backbone, input size and cut.
 
-These change the shape of every slot, so they cannot be slots themselves. Each combination is
-pruned by rule until it fits. Promising ones are fine-tuned briefly, and the best for longer.
+These change the shape of every slot, so they cannot be slots themselves. Promising combinations
+are fine-tuned briefly, and the best few for longer.
 """
 
-import random
-from bisect import bisect_left
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import cache, partial
-from itertools import islice, product
-from operator import attrgetter
 from statistics import mean
 
 import numpy as np
 
-from proxyless_cli.architecture.backbones import describe_backbone
-from proxyless_cli.architecture.network import Architecture
-from proxyless_cli.config import BACKBONES, PretrainedSpaceConfig, Settings
-from proxyless_cli.data.dataset import Dataset
-from proxyless_cli.errors import UserError
-from proxyless_cli.latency.regression import Regression
-from proxyless_cli.latency.target import Target
+from proxyless_cli.config import PretrainedSpaceConfig, Settings
+from proxyless_cli.search.entrants import Entrant, Lineup
 from proxyless_cli.search.trial import Trials
-from proxyless_cli.spaces import make_space
-from proxyless_cli.spaces.pretrained import PRUNINGS, PretrainedSpace, possible_cuts
-from proxyless_cli.spaces.space import Choices
 from proxyless_cli.terminal import say, track
 
-_USUAL_BACKBONE = "mobilenetv3_large_100"
 # How many get a first trial, and how many a decisive one.
 _FIRST, _DECISIVE = 22, 5
-# Those pruned about this hard are tried first.
-_LIKELIEST = 4
-# Networks of each backbone that are timed, where there is no profile.
-_TIMED = 30
 
 
-@dataclass(eq=False)
-class Entrant:
-    config: PretrainedSpaceConfig
-    space: PretrainedSpace
-    pruning: int = 0
-    loss: float = 0.0
+def _ranked(
+    entrants: list[Entrant], lineup: Lineup, trials: Trials, lambda2: float
+) -> list[Entrant]:
+    """The few that took a decisive trial, best first."""
+    networks = {entrant: lineup.filled(entrant) for entrant in entrants}
+    costs = {e: lineup.cost(e, networks[e]) if lambda2 else 1.0 for e in entrants}
 
-    @property
-    def resolution(self) -> int:
-        return self.space.template.resolution
+    def demerit(entrant: Entrant) -> float:
+        return entrant.loss + lambda2 * costs[entrant] / mean(costs.values())
 
-    @property
-    def cut(self) -> tuple[str | None, int | None]:
-        return self.config.backbone, self.config.stages
+    def tried(some: list[Entrant], what: str, decisive: bool = False) -> list[Entrant]:
+        for entrant in track(some, f"Trying {len(some)} {what}"):
+            entrant.loss = trials.score(entrant.space, networks[entrant], decisive).loss
+        return sorted(some, key=demerit)
 
-    @property
-    def oddness(self) -> int:
-        return abs(self.pruning - _LIKELIEST)
+    if len(entrants) > _DECISIVE:
+        # Each backbone and cut is tried at one size. The better it does, the more sizes follow.
+        scouts = tried(list({e.cut: e for e in reversed(entrants)}.values()), "backbones and cuts")
+        places = {scout.cut: place for place, scout in enumerate(scouts)}
+        others = [entrant for entrant in entrants if entrant not in scouts]
+        others.sort(key=lambda entrant: places[entrant.cut] + entrant.oddness)
+        others = tried(others[: _FIRST - len(scouts)], "more sizes")
+        entrants = sorted(scouts + others, key=demerit)[:_DECISIVE]
+    return tried(entrants, "for longer", decisive=True)
 
 
-class Audition:
-    def __init__(
-        self,
-        config: PretrainedSpaceConfig,
-        settings: Settings,
-        dataset: Dataset,
-        target: Target,
-        trials: Trials,
-    ) -> None:
-        self._config, self._settings = config, settings
-        self._dataset, self._target, self._trials = dataset, target, trials
-        self._limited = bool(settings.budget_ms or settings.max_macs or settings.max_params)
-        self._prices = cache(self._fit_prices)
-
-    def _space(self, config: PretrainedSpaceConfig, resolution: int) -> PretrainedSpace:
-        space = make_space(config, len(self._dataset.card.classes), resolution)
-        assert isinstance(space, PretrainedSpace)
-        return space
-
-    def _fit_prices(self, backbone: str) -> Callable[[Architecture], float]:
-        """A regression on a few of its networks. Timed one by one, each would have its own luck."""
-        if self._target.profile:
-            return self._target.profile.predict
-        if not self._target.runtime:
-            return lambda network: network.macs
-        spaces = [self._space(*pair) for pair in self._combinations(backbone)]
-        pairs = list(product(spaces, range(len(PRUNINGS))))
-        pairs = random.Random(0).sample(pairs, min(_TIMED, len(pairs)))
-        # The deepest cut, left whole, has every kind of layer.
-        networks = [s.architecture(s.pruned(level)) for s, level in [(spaces[-1], 0), *pairs]]
-        times = self._target.measure(networks, rounds=5, seconds=0.01)
-        fit = Regression.fit(dict(zip(networks, times, strict=True)))
-        return lambda network: sum(map(fit.predict, network.blocks))
-
-    def _cost(self, entrant: Entrant, choices: Choices) -> float:
-        return self._prices(entrant.config.backbone)(entrant.space.architecture(choices))
-
-    def _fits(self, entrant: Entrant, choices: Choices) -> bool:
-        network, settings = entrant.space.architecture(choices), self._settings
-        counts = (network.macs, settings.max_macs), (network.params, settings.max_params)
-        if any(limit and count > limit for count, limit in counts):
-            return False
-        return not settings.budget_ms or self._cost(entrant, choices) <= settings.budget_ms
-
-    def _first_fitting(self, entrant: Entrant, ladder: list[Choices]) -> int:
-        return bisect_left(ladder, True, key=partial(self._fits, entrant))
-
-    def _enter(self, config: PretrainedSpaceConfig, resolution: int) -> Entrant | None:
-        """With the lightest pruning that meets the limits."""
-        entrant = Entrant(config, self._space(config, resolution))
-        ladder = list(map(entrant.space.pruned, range(len(PRUNINGS))))
-        entrant.pruning = self._first_fitting(entrant, ladder)
-        return entrant if entrant.pruning < len(PRUNINGS) else None
-
-    def _filled(self, entrant: Entrant) -> Choices:
-        """Its late slots pruned more lightly, so that all entrants use up the limit alike."""
-        hard, light = (entrant.space.pruned(max(0, entrant.pruning - n)) for n in (0, 1))
-        ladder = list(dict.fromkeys(hard[:n] + light[n:] for n in range(len(hard) + 1)))
-        return ladder[self._first_fitting(entrant, ladder[:-1])]
-
-    def _combinations(self, backbone: str) -> list[tuple[PretrainedSpaceConfig, int]]:
-        """From the shallowest cut to the deepest, and from the smallest input to the largest."""
-        config, side, fixed = (
-            self._config,
-            self._dataset.typical_side,
-            self._settings.data.resolution,
-        )
-        # Enlarging helps a pretrained network, but only so far.
-        sizes = [size for size in config.resolutions if size <= 2 * side]
-        sizes = [fixed] if fixed else sorted(sizes) or [min(config.resolutions)]
-        cuts = [config.stages] if config.stages else possible_cuts(describe_backbone(backbone))
-        return [(replace(config, backbone=backbone, stages=n), s) for n in cuts for s in sizes]
-
-    def _is_usable(self, backbone: str) -> bool:
-        try:
-            space = self._space(*self._combinations(backbone)[-1])
-            if self._target.profile:
-                self._target.profile.predict(space.architecture(space.pruned(0)))
-        except UserError as reason:
-            say(f"Leaving out {backbone}. {reason}", "yellow")
-            return False
-        return True
-
-    def _backbones(self) -> list[str]:
-        if self._config.backbone:
-            return [self._config.backbone]
-        names = list(BACKBONES) if self._limited else dict.fromkeys([_USUAL_BACKBONE, *BACKBONES])
-        if not (
-            usable := list(islice(filter(self._is_usable, names), None if self._limited else 1))
-        ):
-            raise UserError("No backbone is left. Search from scratch with space=small.")
-        return usable
-
-    def _entrants(self, combinations: list[tuple[PretrainedSpaceConfig, int]]) -> list[Entrant]:
-        entrants: dict[tuple, Entrant] = {}
-        for config, resolution in track(combinations, "Fitting backbones to the limits"):
-            if entrant := self._enter(config, resolution):
-                # Under a limit, a larger input that needs no more pruning replaces a smaller one.
-                entrants[entrant.cut, entrant.pruning if self._limited else resolution] = entrant
-        return sorted(entrants.values(), key=lambda entrant: entrant.oddness)
-
-    def _ranked(self, entrants: list[Entrant]) -> list[Entrant]:
-        """The few that took a decisive trial, best first."""
-        settings, networks = self._settings, {e: self._filled(e) for e in entrants}
-        penalties = dict.fromkeys(entrants, 0.0)
-        if not settings.budget_ms and settings.hardware.name != "none":
-            costs = {e: self._cost(e, networks[e]) for e in entrants}
-            penalties = {e: settings.lambda2 * costs[e] / mean(costs.values()) for e in entrants}
-
-        def demerit(entrant: Entrant) -> float:
-            return entrant.loss + penalties[entrant]
-
-        def tried(some: list[Entrant], what: str, decisive: bool = False) -> list[Entrant]:
-            for entrant in track(some, f"Trying {len(some)} {what}"):
-                entrant.loss = self._trials.score(entrant.space, networks[entrant], decisive).loss
-            return sorted(some, key=demerit)
-
-        if len(entrants) > _DECISIVE:
-            # Each backbone and cut is tried at one size. The better it does, the more sizes follow.
-            scouts = tried(
-                list({e.cut: e for e in reversed(entrants)}.values()), "backbones and cuts"
-            )
-            places = {scout.cut: place for place, scout in enumerate(scouts)}
-            others = [entrant for entrant in entrants if entrant not in scouts]
-            others.sort(key=lambda entrant: places[entrant.cut] + entrant.oddness)
-            others = tried(others[: _FIRST - len(scouts)], "more sizes")
-            entrants = sorted(scouts + others, key=demerit)[:_DECISIVE]
-        return tried(entrants, "for longer", decisive=True)
-
-    def winner(self, by_lot: bool = False) -> tuple[PretrainedSpaceConfig, int]:
-        combinations = [pair for name in self._backbones() for pair in self._combinations(name)]
-        if len(combinations) == 1 or not (entrants := self._entrants(combinations)):
-            # The search then reports why nothing fits, with the range of the smallest space.
-            size = attrgetter("params" if self._settings.max_params else "macs")
-            return min(combinations, key=lambda pair: self._space(*pair).costs(size).least)
-        if by_lot or len(entrants) == 1:
-            drawn = entrants[np.random.default_rng(self._settings.seed).integers(len(entrants))]
-            return drawn.config, drawn.resolution
-        # A damaged image should stop the run now, and not after all the trials.
-        self._dataset.check_images()
-        ranked = self._ranked(entrants)
-        for entrant in ranked:
-            name = describe(entrant.config, entrant.resolution)
-            say(f"  {name}: held-out loss {entrant.loss:.3f}")
-        return ranked[0].config, ranked[0].resolution
+def audition(
+    lineup: Lineup, trials: Trials | None, settings: Settings
+) -> tuple[PretrainedSpaceConfig, int]:
+    """The winner's space and resolution. Without `trials` it is drawn by lot."""
+    if len(lineup.combinations) == 1 or not (entrants := lineup.entrants()):
+        # If nothing fits, the search says why, with the range of the smallest space.
+        return lineup.smallest()
+    if trials is None or len(entrants) == 1:
+        drawn = entrants[np.random.default_rng(settings.seed).integers(len(entrants))]
+        return drawn.config, drawn.resolution
+    # A damaged image should stop the run now, and not after all the trials.
+    lineup.dataset.check_images()
+    weighs = not settings.budget_ms and settings.hardware.name != "none"
+    ranked = _ranked(entrants, lineup, trials, weighs * settings.lambda2)
+    for entrant in ranked:
+        say(f"  {describe(entrant.config, entrant.resolution)}: held-out loss {entrant.loss:.3f}")
+    return ranked[0].config, ranked[0].resolution
 
 
 def describe(config: PretrainedSpaceConfig, resolution: int) -> str:
