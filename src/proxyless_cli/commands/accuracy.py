@@ -46,11 +46,8 @@ class Exam:
         batch_size: int,
         compute: Compute,
     ) -> None:
-        self._card, self._compute, positions = (
-            model.card,
-            compute,
-            _output_positions(model, classes),
-        )
+        self._card, self._compute = model.card, compute
+        positions = _output_positions(model, classes)
         splits = {"top1": test} | ({"val_top1": val} if val else {})
         opened = open_all([(images, inference_view(model.card)) for images in splits.values()])
         self._batches = {}

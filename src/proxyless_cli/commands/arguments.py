@@ -95,12 +95,13 @@ def _check_out(out: Path, sweeping: bool, command: str, overrides: list[str]) ->
 def hydra_arguments(command: str, arguments: list[str]) -> list[str]:
     typed, flags = _split(command, arguments)
     sweeping = bool(_SWEEP_FLAGS & set(flags))
-    keys, overrides, paths = keys_of(command), [], {}
+    keys, groups = keys_of(command), groups_of(command)
+    overrides, paths = [], {}
     for override in typed:
         # Hydra's + would add an unknown key in silence; known keys never need it.
         key, _, value = override.lstrip("+").partition("=")
         _check_key(command, key)
-        if key in (groups := groups_of(command)) and not re.match(r"(?!null$)[\w'\"]", value):
+        if key in groups and not re.match(r"(?!null$)[\w'\"]", value):
             raise UserError(f"There is no {key}={value}. {suggestion(value, groups[key])}")
         if key in keys and keys[key].metadata["text"] and value != "null":
             paths[key] = _texts(key, value, keys[key].metadata["path"], sweeping)

@@ -1,5 +1,6 @@
 """Times each block of a space, and calibrates their sum against whole networks."""
 
+import itertools
 import time
 from collections import Counter
 from dataclasses import replace
@@ -83,13 +84,6 @@ def _calibrate(terms: np.ndarray, uses: np.ndarray, ms: np.ndarray) -> tuple[dic
     return dict(zip(_TERMS, weights, strict=True)), overhead
 
 
-def _is_noisy(network_times: np.ndarray) -> bool:
-    noise = (_repeat_rmse_pct(network_times) if len(network_times) else None) or 0
-    if noise > _QUIET_PCT:
-        say(f"Repeated timings differ by {noise:.1f}%, so everything is timed again.")
-    return noise > _QUIET_PCT
-
-
 def _network_seconds(runtime: Runtime, sample: Path) -> float:
     """A small network's median has settled long before the usual time is up."""
     ms: float = Timing(runtime, [sample], [_BLOCK_SECONDS]).run(rounds=1).item()
@@ -104,18 +98,20 @@ def _time(
     subjects: list[Subject] = [(partial(op.build, shape), shape) for op, shape in blocks]
     subjects += [(network.build, network.input_shape) for network in networks]
     job = fingerprint(runtime.device, blocks, networks, rounds)
+    journal = cache_folder("profiles") / f"{job}.npy"
     times = np.empty((len(subjects), 0))
     with converted(runtime, [*subjects, REFERENCE]) as (*files, reference):
         seconds = [_BLOCK_SECONDS] * len(blocks)
         if networks:
             seconds += [_network_seconds(runtime, files[-1])] * len(networks)
         timing = Timing(runtime, files, seconds, reference)
-        for passes in range(1, _MOST_PASSES + 1):
-            times = np.hstack([times, timing.run(rounds, cache_folder("profiles") / f"{job}.npy")])
+        for passes in itertools.count(1):
+            times = np.hstack([times, timing.run(rounds, journal)])
+            noise = (_repeat_rmse_pct(times[len(blocks) :]) if networks else None) or 0
             next_ends = (time.monotonic() - start) * (1 + 1 / passes)
-            has_time = passes < _MOST_PASSES and next_ends <= _PATIENCE_SECONDS
-            if not (has_time and _is_noisy(times[len(blocks) :])):
+            if noise <= _QUIET_PCT or passes == _MOST_PASSES or next_ends > _PATIENCE_SECONDS:
                 break
+            say(f"Repeated timings differ by {noise:.1f}%, so everything is timed again.")
     return times[: len(blocks)], times[len(blocks) :], timing.drift_pct
 
 

@@ -56,7 +56,7 @@ def _narrowed(middle: int | None, share: float) -> int | None:
 
 
 def _unclipped(activation: Any) -> Any:
-    """ReLU6 can cost a pass of its own over the map, and ReLU does as well."""
+    """ReLU6 can cost a pass of its own over the map, and is no more accurate than ReLU."""
     return "relu" if activation == "relu6" else activation
 
 
