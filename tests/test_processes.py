@@ -11,14 +11,21 @@ import pytest
 import torch
 from helpers import COMMAND, QUICK_PROFILE, TINY, read, read_metrics, run, signalling_plugin
 
-# Each rank leaves its final state in rank-N.pt.
+# Each rank leaves its final state in rank-N.pt, and the names of its last threads in rank-N.txt.
 WITNESS = """
-import os, torch
+import atexit, os, pathlib, torch
 from proxyless_cli.training.loop import Loop
+
+stem = os.path.abspath(f"rank-{os.environ.get('RANK', 0)}")
 
 def run(self, phase, original=Loop.run):
     original(self, phase)
-    torch.save(self.state_dict()["task"], f"rank-{os.environ.get('RANK', 0)}.pt")
+    torch.save(self.state_dict()["task"], f"{stem}.pt")
+
+@atexit.register
+def list_threads():
+    names = pathlib.Path("/proc/self/task").glob("*/comm")
+    pathlib.Path(f"{stem}.txt").write_text("".join(name.read_text() for name in names))
 
 Loop.run = run
 """
@@ -35,6 +42,11 @@ def assert_ranks_agree():
     torch.testing.assert_close(torch.load("rank-0.pt"), torch.load("rank-1.pt"), rtol=0, atol=0)
 
 
+def assert_no_thread_of_the_group_is_left(rank):
+    """One that drops a tensor while Python shuts down aborts the process."""
+    assert "gloo" not in Path(f"rank-{rank}.txt").read_text()
+
+
 def proxyless(*arguments):
     return subprocess.run([*COMMAND, *map(str, arguments)], capture_output=True, text=True)
 
@@ -46,6 +58,7 @@ def test_two_processes_search_in_step(algorithm, witness, tmp_path):
     assert (done.returncode, done.stderr) == (0, "")
     assert done.stdout.count("Search finished") == 1
     assert_ranks_agree()
+    assert_no_thread_of_the_group_is_left(0)
     assert torch.load("rank-1.pt")["algorithm"]["alphas"]["values"].any()
     assert len(read_metrics(tmp_path / "s")) == 3
 
@@ -68,8 +81,14 @@ def test_two_torchrun_nodes_learn_as_one_process_and_count_each_image_once(witne
         )
         for n in range(2)
     ]
-    assert [node.wait(300) for node in nodes] == [0, 0]
+    try:
+        assert [node.wait(300) for node in nodes] == [0, 0]
+    finally:
+        for node in nodes:
+            node.terminate()
     assert_ranks_agree()
+    assert_no_thread_of_the_group_is_left(0)
+    assert_no_thread_of_the_group_is_left(1)
     (folder,) = (tmp_path / "outputs").iterdir()
     together, alone = read(folder / "result.json"), run("retrain", "alone", *arguments)
     assert together["top1"] > max(70, alone["top1"] - 8)

@@ -1,5 +1,6 @@
 """Starts and joins the other processes of a run: `trainer.processes` here, or torchrun's."""
 
+import gc
 import os
 import re
 import signal
@@ -13,6 +14,9 @@ from datetime import timedelta
 from pathlib import Path
 
 import torch
+
+# Imported later, as an optimiser would, its default arguments hold on to the group for good.
+import torch.distributed.nn
 from torch import distributed
 
 from proxyless_cli.errors import UserError
@@ -47,6 +51,8 @@ def _group(rank: int, size: int, meeting_file: str | None) -> Iterator[None]:
         log.info("%s", error)
         raise LostProcessError(_STOPPED) from error
     finally:
+        # The group's threads end with its last user. One left at exit can abort the process.
+        gc.collect()
         distributed.destroy_process_group()
 
 
