@@ -28,7 +28,7 @@ _REFERENCE_SECONDS = 0.01
 # The reference block is timed after this many models. If it is this much slower than it was at
 # the start, the device rests and they are timed again.
 _GROUP = 25
-_SLOWED = 1.15
+_SLOWED, _LOOKS = 1.15, 3
 REST_SECONDS = 3.0
 _MOST_RESTS = 10
 _RECONNECTIONS = 3
@@ -125,12 +125,19 @@ class Timing:
         assert self._reference is not None
         return self._runtime.time(self._reference, _REFERENCE_SECONDS)
 
+    def _slowdown(self, usual_ms: float) -> float:
+        """One slow timing may be a hiccup, which the other rounds make up for."""
+        for _ in range(_LOOKS):
+            if (slowdown := self._time_reference() / usual_ms) <= _SLOWED:
+                break
+        return slowdown
+
     def _stayed_steady(self) -> bool:
         """If not, rests the device until it recovers. One that never does is timed as it is."""
         if self._usual_ms is None:
             return True
         rested = False
-        while (slowdown := self._time_reference() / self._usual_ms) > _SLOWED:
+        while (slowdown := self._slowdown(self._usual_ms)) > _SLOWED:
             if self._rests == _MOST_RESTS:
                 break
             self._rests, rested = self._rests + 1, True
