@@ -137,6 +137,16 @@ def test_naming_a_models_own_folder_again_scores_no_training_image(group, traine
     assert typed["confusion"] == read(trained / "r" / "result.json")["confusion"]
 
 
+def test_a_moved_folder_is_split_as_in_training_and_another_is_scored_whole(tmp_path):
+    data = ["data=folder", f"data.root={write_images(tmp_path / 'photos')}", "data.split_seed=7"]
+    run("search", "s", *INSTANT, *data)
+    own = run("retrain", "r", "arch=s", "epochs=1")["confusion"]
+    (tmp_path / "photos").rename("moved")
+    assert run("evaluate", "e", "model=r", "data=folder", "data.root=moved")["confusion"] == own
+    write_images(tmp_path / "other", 5, seed=1)
+    assert run("evaluate", "whole", "model=r", "data.root=other")["images"] == 15
+
+
 def test_a_class_can_be_added_after_the_search(tmp_path):
     data = ["data=folder", f"data.root={write_images(tmp_path / 'photos')}"]
     run("search", "s", *INSTANT, *data, "data.split_seed=7")

@@ -17,7 +17,7 @@ from proxyless_cli.training.scoring import score
 
 
 def has_images(run: Run) -> bool:
-    return run.inherited or bool({"data", "data.root"} & run.told)
+    return bool(run.parent or {"data", "data.root"} & run.told)
 
 
 def _output_positions(model: Model, classes: list[str]) -> np.ndarray:

@@ -98,7 +98,8 @@ def execute(run: Run) -> None:
         return
     save_weights(network, dataset.card, run.folder / WEIGHTS)
     figures = {"val_top1": val.top1, "top1": test.top1} | network_figures(architecture, target)
-    run.finish(figures | {"classes": dataset.card.classes, "confusion": test.confusion()})
+    details = {"classes": dataset.card.classes, "confusion": test.confusion()}
+    run.finish(figures | details | {"test_split": dataset.splits.test.fingerprint(portable=True)})
     rows = {"Network": architecture.outline(), "Accuracy": accuracy_row(figures)}
     rows |= figure_rows(figures) | {"Folder": shown(run.folder)}
     after = run.hint("report", run=run.sweep) if run.sweep else run.hint("export", model=run.folder)

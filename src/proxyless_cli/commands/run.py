@@ -36,14 +36,15 @@ class Run:
     folder: Path
     # The folder of the sweep that this run is a job of.
     sweep: Path | None = None
-    inherited: bool = False
-    # Whether the typed `data.root` is the one that the inherited run had.
+    # The folder of the run whose settings this one inherited.
+    parent: Path | None = None
+    # Whether the typed `data.root` is the one that the parent had.
     same_root: bool = False
 
     def inherit_from(self, folder: Path) -> None:
         if (folder / run_files.CONFIG).is_file() and (folder / run_files.LOG).is_file():
             self.same_root = inherit(self.settings, self.told, folder)
-            self.inherited = True
+            self.parent = folder
 
     def save_settings(self) -> None:
         save_settings(self.command, self.settings, self.folder)
