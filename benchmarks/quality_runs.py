@@ -94,6 +94,6 @@ def train(suite: Suite, root: Path, out: Path) -> Iterator[Point]:
     yield searched(RANDOM, f"random for {budget} ms", budget, [["algorithm=random"]] * suite.seeds)
     settled = [load_settings(out / f"search, {names[0]} seed {seed}")[1] for seed in seeds]
     if get(settled[0], "space.backbone"):
-        keys = ("space.backbone", "space.stages", "data.resolution")
+        keys = ("space.backbone", "space.stages", "space.width", "data.resolution")
         same = [["algorithm=random", *(f"{key}={get(s, key)}" for key in keys)] for s in settled]
         yield searched(RANDOM, f"random blocks for {budget} ms", budget, same)

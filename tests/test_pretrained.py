@@ -9,14 +9,25 @@ import safetensors.torch
 import timm
 import torch
 import yaml
-from helpers import QUICK_PROFILE, cpu, randomized, read, read_metrics, run, write_images
+from helpers import (
+    QUICK_PROFILE,
+    cpu,
+    randomized,
+    read,
+    read_metrics,
+    run,
+    signalling_plugin,
+    write_images,
+)
 
 from benchmarks.harness import settings_for
 from proxyless_cli.architecture.backbones import (
     describe_backbone,
     equalize_filters,
+    load_layers,
     trained_backbone,
 )
+from proxyless_cli.cli import main
 from proxyless_cli.commands.models import read_blueprint, read_model
 from proxyless_cli.commands.stored_settings import load_settings
 from proxyless_cli.config import BACKBONES, HardwareConfig, PretrainedSpaceConfig
@@ -24,18 +35,20 @@ from proxyless_cli.data.dataset import open_dataset
 from proxyless_cli.latency.target import Target
 from proxyless_cli.ops.base import Shape
 from proxyless_cli.ops.initialization import fill
-from proxyless_cli.ops.mobile import MBConv
+from proxyless_cli.ops.mobile import MBConv, Residual
 from proxyless_cli.ops.refit import refit
-from proxyless_cli.run_files import WEIGHTS
+from proxyless_cli.run_files import TEACHER, WEIGHTS
 from proxyless_cli.search.audition import audition
 from proxyless_cli.search.entrants import Lineup
 from proxyless_cli.search.supernet import Supernet
 from proxyless_cli.search.trial import Trials
 from proxyless_cli.spaces.pretrained import PretrainedSpace, possible_cuts
+from proxyless_cli.spaces.trunk import narrowed_layers
+from proxyless_cli.training.learner import Learner
 from proxyless_cli.training.retraining import sample_images
 from proxyless_cli.training.scoring import Score
 
-SMALL = "mobilenetv3_small_100"
+SMALL, LARGE = "mobilenetv3_small_100", "mobilenetv3_large_100"
 CPU = torch.device("cpu")
 QUICK = ["warmup_epochs=1", "epochs=1", "data.batch_size=8", "space.audition_steps=1"]
 
@@ -84,7 +97,7 @@ def test_the_supernet_starts_as_the_backbone_and_paths_come_out_whole(name, shar
     space, images = PretrainedSpace(config, 4, 32), torch.randn(64, 3, 32, 32)
     supernet, features = (
         Supernet(space, cpu(), shared, lambda: images),
-        space.backbone_layers()(images),
+        space.teacher_layers(lambda: images)(images),
     )
     whole = supernet.extract(space.pruned(0)).train()
     assert (whole[:-1](images) - features).std() < 0.2 * features.std()
@@ -106,6 +119,58 @@ def test_a_block_whose_channels_come_in_twins_loses_nothing_at_half_width():
     refit([fitted], source, images, outputs)
     errors = [(block(images) - outputs).std() / outputs.std() for block in (fitted, sliced)]
     assert errors[0] < 0.03 < 0.5 < errors[1]
+
+
+@pytest.mark.parametrize("stages", [2, 3])
+@torch.no_grad()
+def test_a_trunk_of_twin_channels_loses_nothing_when_narrowed(stages, backbones, tmp_path):
+    name, weights = "mobilenetv2_100", str(tmp_path / "twins.safetensors")
+    model, images = deepcopy(backbones[name][0]), torch.randn(64, 3, 32, 32)
+    for block in model.blocks[1]:
+        for tensor in (block.conv_pwl.weight, block.bn3.weight, block.bn3.bias):
+            tensor[1::2] = tensor[::2]
+    torch.optim.swa_utils.update_bn([images], model)
+    safetensors.torch.save_file(model.state_dict(), weights)
+    heads = []
+    for width, channels in ((1, 24), (0.95, 16)):
+        config = PretrainedSpaceConfig(
+            32, backbone=name, weights=weights, stages=stages, width=width
+        )
+        space = PretrainedSpace(config, 4, 32)
+        network = space.architecture(space.pruned(0)).build()
+        space.initialize(network, lambda: images, kernels=False)
+        assert network[:3](images).shape[1] == channels
+        features, taught = network[:-1](images), space.teacher_layers(lambda: images)(images)
+        assert (features - taught).std() < 0.1 * taught.std()
+        heads.append(network[-1][:2](features))
+    assert (heads[1] - heads[0]).std() < 0.1 * heads[0].std()
+
+
+@pytest.mark.parametrize(
+    ("name", "stages", "widths"),
+    [
+        ("mobilenetv2_100", 5, [32, 16, 16, 16, 32, 64]),
+        # Its stages end in an activation, or are read by a depthwise layer.
+        ("mobilenetv4_conv_small", 3, [32, 32, 32, 96, 64, 96]),
+    ],
+)
+def test_only_a_trunk_that_can_be_turned_is_narrowed(name, stages, widths):
+    backbone = describe_backbone(name)
+    layers = narrowed_layers(backbone.architecture.layers[: backbone.stage_ends[stages - 1]], 0.6)
+    assert [op.channels for op in layers if not isinstance(op, Residual)] == widths
+
+
+def test_a_narrowed_search_resumes_bit_for_bit(photos):
+    one = [f"space.backbone={SMALL}", "space.stages=3", "space.width=0.6", "data.resolution=32"]
+    arguments = [*photos, *QUICK, *one, "hardware=none"]
+    run("search", "whole", *arguments)
+    with pytest.MonkeyPatch.context() as patch:
+        # Puts back the method that the plugin replaces.
+        patch.setattr(Learner, "step", Learner.step)
+        assert main(["search", *arguments, signalling_plugin("SIGINT", 4), "out=stopped"]) == 130
+    assert main(["search", "resume=stopped"]) == 0
+    states = (torch.load(f"{name}/checkpoint.pt")["task"] for name in ("whole", "stopped"))
+    torch.testing.assert_close(*states, rtol=0, atol=0)
 
 
 def test_filters_are_scaled_to_one_length_and_compute_the_same(backbones):
@@ -147,19 +212,18 @@ def test_backbones_that_cannot_take_part_do_not_stop_the_search(photos, refusal,
 def test_the_audition_finds_a_planted_winner_and_fills_the_limit(photos, monkeypatch):
     tried, limit = [], 500_000
 
-    def score(trials, space, choices, decisive=True):
+    def score(trials, space, choices, length):
         network = space.architecture(choices)
         tried.append(network.macs)
-        # MobileNetV3-Large alone has 112 channels, after its fifth stage.
-        is_best_cut = network.placed[-1].shape.channels == 112
+        is_best_cut = (space._config.backbone, space._config.stages) == (LARGE, 5)
         return Score((not is_best_cut) + abs(network.resolution - 16) / 100, None, None)
 
     monkeypatch.setattr(Trials, "score", score)
     settings = settings_for([*photos, f"max_macs={limit}", "space.resolutions=[12,16,20,24]"])
     dataset, target = open_dataset(settings.data, 32), Target(HardwareConfig("none"))
     trials = Trials(settings, dataset, cpu(), 1)
-    config, size = audition(Lineup(settings.space, settings, dataset, target), trials, settings)
-    assert (config.backbone, config.stages, size) == ("mobilenetv3_large_100", 5, 16)
+    winner = audition(Lineup(settings.space, settings, dataset, target), trials, settings)
+    assert (*winner.cut, winner.resolution) == (LARGE, 5, 16)
     assert 0.9 * limit < median(tried) <= max(tried) <= limit
 
 
@@ -186,10 +250,12 @@ def test_retraining_continues_from_the_search(start, inherits, photos):
     assert torch.allclose(searched["0.0.weight"], final["0.0.weight"], atol=1e-5) == inherits
 
 
-def test_the_backbone_teaches_its_features_unless_told_not_to(photos, monkeypatch):
+@pytest.mark.parametrize(("width", "channels"), [(1, 40), (0.6, 32)])
+def test_the_backbone_teaches_its_features_unless_told_not_to(width, channels, photos, monkeypatch):
     one = [f"space.backbone={SMALL}", "space.stages=3", "data.resolution=32", "max_macs=400000"]
+    one.append(f"space.width={width}")
     run("search", "s", *photos, *QUICK, *one, "algorithm=random", "hardware=none")
-    errors, teacher_layers = [], trained_backbone(SMALL, None)[:7]
+    errors, teacher_layers = [], load_layers(Path("s", TEACHER)).eval()
     # The search's folder holds all that its retraining needs.
     trained_backbone.cache_clear()
     monkeypatch.delattr("proxyless_cli.architecture.backbones._timm_model")
@@ -199,6 +265,7 @@ def test_the_backbone_teaches_its_features_unless_told_not_to(photos, monkeypatc
         images = sample_images(open_dataset(load_settings(Path(name))[1].data, 32).load(CPU, False))
         features = model.network.train()[:-1](images)
         errors.append((features - teacher_layers(images)).std())
+    assert features.shape[1] == channels
     assert errors[0] < errors[1]
 
 
@@ -259,8 +326,6 @@ def test_a_pupil_follows_its_teacher(trained, tmp_path):
 
 
 def test_averaging_keeps_the_mean_of_the_weights(trained, monkeypatch):
-    from proxyless_cli.training.learner import Learner
-
     seen, original = [], Learner.step
 
     def step(self, *arguments):

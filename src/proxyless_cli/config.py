@@ -177,6 +177,9 @@ class PretrainedSpaceConfig(SpaceConfig):
     )
     weights: str | None = setting(None, "That backbone's weights, in place of the hub's", path=True)
     stages: int | None = setting(None, "Stages of the backbone to keep; null chooses", least=1)
+    width: float | None = setting(
+        None, "Share of the channels between blocks to keep; null chooses", above=0, most=1
+    )
     resolutions: list[int] = setting(
         [64, 80, 96, 112, 128, 160],
         "Input sizes to choose from, unless `data.resolution` is set",
@@ -192,7 +195,7 @@ class PretrainedSpaceConfig(SpaceConfig):
     kernels: list[int] = setting([3], _KERNELS, least=1)
     heads: list[int] = setting([96, 192, 384], "Widths of the head to choose from", least=1)
     audition_steps: int = setting(
-        30, "Steps in the first trial of each backbone, input size and cut", least=1
+        30, "Steps in the shortest trial of a backbone, input size and cut", least=1
     )
 
     def __post_init__(self) -> None:

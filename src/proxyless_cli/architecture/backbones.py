@@ -139,14 +139,26 @@ def trained_backbone(name: str, weights: str | None) -> nn.Sequential:
     return network
 
 
+def with_projection(layers: nn.Sequential, axes: torch.Tensor) -> nn.Sequential:
+    """The last layer's output goes along `axes`, which is its channels by fewer ones."""
+    conv = nn.Conv2d(len(axes), axes.shape[1], 1, bias=False, device="meta")
+    conv.weight = nn.Parameter(axes.T[:, :, None, None].contiguous())
+    return nn.Sequential(*layers[:-1], nn.Sequential(layers[-1], conv))
+
+
 def save_layers(layers: nn.Sequential, name: str, path: Path) -> None:
     """A backbone's first layers, so that whatever needs them later needs no download."""
-    save_tensors(layers, stamp("layers", VERSION) | {"backbone": name, "count": len(layers)}, path)
+    *_, last = layers.modules()
+    axes = [last.in_channels, last.out_channels] if isinstance(last, nn.Conv2d) else None
+    about = {"backbone": name, "count": len(layers), "axes": axes}
+    save_tensors(layers, stamp("layers", VERSION) | about, path)
 
 
 def load_layers(path: Path) -> nn.Sequential:
     about = read_metadata(path, "layers")
     with torch.random.fork_rng(devices=[]):
         layers = describe_backbone(about["backbone"]).architecture.build()[: about["count"]]
+    if shape := about.get("axes"):
+        layers = with_projection(layers, torch.empty(shape))
     load_weights(layers, path)
     return layers

@@ -24,7 +24,7 @@ from proxyless_cli.latency.profile import load_profile
 from proxyless_cli.latency.target import Target
 from proxyless_cli.run_files import ARCHITECTURE, INHERITED, PROFILE, TEACHER
 from proxyless_cli.search.algorithms import ALGORITHMS
-from proxyless_cli.search.audition import audition, describe
+from proxyless_cli.search.audition import audition
 from proxyless_cli.search.entrants import Lineup
 from proxyless_cli.search.limits import make_objective
 from proxyless_cli.search.objective import Objective
@@ -103,12 +103,14 @@ def _settle_backbone(
     if not settings.resume:
         use_finetuning_defaults(settings, run.told, PRUNED_RATE)
     judge = trials if ALGORITHMS[settings.algorithm.name].trains_weights else None
-    config, resolution = team.from_leader(
-        lambda: audition(Lineup(config, settings, dataset, target), judge, settings)
-    )
-    settings.space, settings.data.resolution = config, resolution
-    say(f"Searching in {describe(config, resolution)}.")
-    return dataset.resized(resolution)
+
+    def choose_entrant() -> tuple[PretrainedSpaceConfig, int]:
+        winner = audition(Lineup(config, settings, dataset, target), judge, settings)
+        say(f"Searching in {winner}.")
+        return winner.config, winner.resolution
+
+    settings.space, settings.data.resolution = team.from_leader(choose_entrant)
+    return dataset.resized(settings.data.resolution)
 
 
 def _choose(
@@ -121,10 +123,11 @@ def _choose(
         return finalists, supernet.extract(finalists[0].choices)
     # Weights fitted to one network are far better than its share of the supernet's.
     finalists = choose(task.algorithm, partial(trials.score, space), run.settings.seed)
+    network, teacher = fitted(space, finalists[0].choices, loaders, compute)
     if team.leads():
         backbone = get(run.settings, "space.backbone")
-        save_layers(space.backbone_layers(), backbone, run.folder / TEACHER)
-    return finalists, fitted(space, finalists[0].choices, loaders, compute)
+        save_layers(teacher, backbone, run.folder / TEACHER)
+    return finalists, network
 
 
 def execute(run: Run) -> None:
@@ -151,13 +154,12 @@ def execute(run: Run) -> None:
     torch.manual_seed(settings.seed)
     steps = search.steps // settings.algorithm.every
     kind = ALGORITHMS[settings.algorithm.name]
-    # A resumed run loads its weights, and a random draw needs none.
-    fits = kind.trains_weights and not settings.resume
     supernet = Supernet(
         space,
         compute,
         settings.space.share_weights,
-        partial(sample_images, loaders) if fits else None,
+        partial(sample_images, loaders) if kind.trains_weights else None,
+        fit=not settings.resume,
     )
     timer = measure if team.from_leader(lambda: bool(target.runtime)) else None
     algorithm = kind(settings.algorithm, supernet, objective, steps, timer)

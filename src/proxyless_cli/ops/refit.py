@@ -21,7 +21,8 @@ _MOST_PIXELS = 16_000
 _RIDGE, _LEAST_ENERGY = 1e-2, 1e-3
 
 
-def _pixels(maps: Tensor) -> Tensor:
+def pixels(maps: Tensor) -> Tensor:
+    """Evenly spread ones, by channels."""
     rows = maps.permute(0, 2, 3, 1).flatten(0, 2)
     steps = itertools.count(max(1, len(rows) // _MOST_PIXELS))
     # A step that shares a factor with the map's size would visit only some of its positions.
@@ -32,8 +33,8 @@ def _middle(block: Chain, inputs: Tensor, gated: bool = True) -> Tensor:
     """What the projection reads, centred."""
     layers = Chain(*(layer for layer in list(block)[:-2] if gated or not isinstance(layer, Gate)))
     layers.tuned = block.tuned
-    pixels = _pixels(layers(inputs))
-    return pixels - pixels.mean(dim=0)
+    rows = pixels(layers(inputs))
+    return rows - rows.mean(dim=0)
 
 
 def most_useful(middle: Tensor, wanted: Tensor, count: int) -> list[int]:
@@ -89,7 +90,7 @@ def _solve_projection(block: Any, inputs: Tensor, wanted: Tensor) -> None:
 @torch.no_grad()
 def refit(blocks: list[Any], source: Chain, inputs: Tensor, outputs: Tensor) -> None:
     """Fill each MBConv of `blocks` from `source`, to map `inputs` to `outputs` in training."""
-    wanted, whole = _pixels(outputs), source[-2].in_channels
+    wanted, whole = pixels(outputs), source[-2].in_channels
     if narrowed := [block for block in blocks if block[-2].in_channels < whole]:
         gated = all(any(isinstance(layer, Gate) for layer in block) for block in narrowed)
         count = max(block[-2].in_channels for block in narrowed)

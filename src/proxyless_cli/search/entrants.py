@@ -23,6 +23,9 @@ from proxyless_cli.terminal import say, track
 _USUAL_BACKBONE = "mobilenetv3_large_100"
 # Those pruned about this hard are tried first.
 _LIKELIEST = 4
+# Ever smaller: a `space.width`, and a level of `PRUNINGS`. 0.95 only trims 24 and 40 channels to
+# whole blocks of 16. A narrower trunk costs less accuracy than middles cut to a quarter.
+_RUNGS = [(1, 0), (1, 1), (1, 2), (0.95, 3), (0.95, 4), (0.8, 4), *((0.6, n) for n in range(4, 8))]
 # Networks of each backbone that are timed, where there is no profile.
 _TIMED = 30
 
@@ -31,12 +34,24 @@ _TIMED = 30
 class Entrant:
     config: PretrainedSpaceConfig
     space: PretrainedSpace
-    pruning: int = 0
+    pruning: int
     loss: float = 0.0
+
+    def __str__(self) -> str:
+        name, stages, width = *self.cut, self.config.width
+        return f"{name}, {stages} stages, width {width:g}, {self.resolution} px"
 
     @property
     def resolution(self) -> int:
         return self.space.template.resolution
+
+    @property
+    def choices(self) -> Choices:
+        return self.space.pruned(self.pruning)
+
+    @property
+    def network(self) -> Architecture:
+        return self.space.architecture(self.choices)
 
     @property
     def cut(self) -> tuple[str | None, int | None]:
@@ -55,14 +70,22 @@ class Lineup:
         self.dataset, self._target = dataset, target
         self._limited = bool(settings.budget_ms or settings.max_macs or settings.max_params)
         self._prices = cache(self._fit_prices)
+        levels = range(len(PRUNINGS))
+        self._rungs = [(config.width, level) for level in levels] if config.width else _RUNGS
         self.combinations = [
             pair for name in self._backbones() for pair in self._combinations(name)
         ]
 
-    def _space(self, config: PretrainedSpaceConfig, resolution: int) -> PretrainedSpace:
+    @property
+    def is_settled(self) -> bool:
+        return len(self.combinations) == 1 and self._config.width is not None
+
+    def _entrant(self, config: PretrainedSpaceConfig, resolution: int, rung: int) -> Entrant:
+        width, pruning = self._rungs[rung]
+        config = replace(config, width=width)
         space = make_space(config, len(self.dataset.card.classes), resolution)
         assert isinstance(space, PretrainedSpace)
-        return space
+        return Entrant(config, space, pruning)
 
     def _fit_prices(self, backbone: str) -> Callable[[Architecture], float]:
         """A regression on a few of its networks. Timed one by one, each would have its own luck."""
@@ -70,11 +93,11 @@ class Lineup:
             return self._target.profile.predict
         if not self._target.runtime:
             return lambda network: network.macs
-        spaces = [self._space(*pair) for pair in self._combinations(backbone)]
-        pairs = list(product(spaces, range(len(PRUNINGS))))
-        pairs = random.Random(0).sample(pairs, min(_TIMED, len(pairs)))
+        pairs = self._combinations(backbone)
+        drawn = list(product(pairs, range(len(self._rungs))))
+        drawn = random.Random(0).sample(drawn, min(_TIMED, len(drawn)))
         # The deepest cut, left whole, has every kind of layer.
-        networks = [s.architecture(s.pruned(level)) for s, level in [(spaces[-1], 0), *pairs]]
+        networks = [self._entrant(*pair, rung).network for pair, rung in [(pairs[-1], 0), *drawn]]
         times = self._target.measure(networks, rounds=5, seconds=0.01)
         fit = Regression.fit(dict(zip(networks, times, strict=True)))
         return lambda network: sum(map(fit.predict, network.blocks))
@@ -89,21 +112,17 @@ class Lineup:
             return False
         return not settings.budget_ms or self.cost(entrant, choices) <= settings.budget_ms
 
-    def _first_fitting(self, entrant: Entrant, ladder: list[Choices]) -> int:
-        return bisect_left(ladder, True, key=partial(self._fits, entrant))
-
     def _enter(self, config: PretrainedSpaceConfig, resolution: int) -> Entrant | None:
         """With the lightest pruning that meets the limits."""
-        entrant = Entrant(config, self._space(config, resolution))
-        ladder = list(map(entrant.space.pruned, range(len(PRUNINGS))))
-        entrant.pruning = self._first_fitting(entrant, ladder)
-        return entrant if entrant.pruning < len(PRUNINGS) else None
+        on, rungs = cache(partial(self._entrant, config, resolution)), range(len(self._rungs))
+        first = bisect_left(rungs, True, key=lambda rung: self._fits(on(rung), on(rung).choices))
+        return on(first) if first in rungs else None
 
     def filled(self, entrant: Entrant) -> Choices:
         """Its late slots pruned more lightly, so that all entrants use up the limit alike."""
         hard, light = (entrant.space.pruned(max(0, entrant.pruning - n)) for n in (0, 1))
         ladder = list(dict.fromkeys(hard[:n] + light[n:] for n in range(len(hard) + 1)))
-        return ladder[self._first_fitting(entrant, ladder[:-1])]
+        return ladder[bisect_left(ladder[:-1], True, key=partial(self._fits, entrant))]
 
     def _combinations(self, backbone: str) -> list[tuple[PretrainedSpaceConfig, int]]:
         """From the shallowest cut to the deepest, and from the smallest input to the largest."""
@@ -116,9 +135,9 @@ class Lineup:
 
     def _is_usable(self, backbone: str) -> bool:
         try:
-            space = self._space(*self._combinations(backbone)[-1])
+            whole = self._entrant(*self._combinations(backbone)[-1], 0)
             if self._target.profile:
-                self._target.profile.predict(space.architecture(space.pruned(0)))
+                self._target.profile.predict(whole.network)
         except UserError as reason:
             say(f"Leaving out {backbone}. {reason}", "yellow")
             return False
@@ -136,9 +155,10 @@ class Lineup:
             raise UserError("No backbone is left. Search from scratch with space=small.")
         return usable
 
-    def smallest(self) -> tuple[PretrainedSpaceConfig, int]:
+    def smallest(self) -> Entrant:
         size = attrgetter("params" if self._settings.max_params else "macs")
-        return min(self.combinations, key=lambda pair: self._space(*pair).costs(size).least)
+        narrowest = (self._entrant(*pair, -1) for pair in self.combinations)
+        return min(narrowest, key=lambda entrant: entrant.space.costs(size).least)
 
     def entrants(self) -> list[Entrant]:
         """The likeliest first."""
@@ -146,5 +166,7 @@ class Lineup:
         for config, resolution in track(self.combinations, "Fitting backbones to the limits"):
             if entrant := self._enter(config, resolution):
                 # Under a limit, a larger input that needs no more pruning replaces a smaller one.
-                entrants[entrant.cut, entrant.pruning if self._limited else resolution] = entrant
-        return sorted(entrants.values(), key=lambda entrant: entrant.oddness)
+                rung = entrant.config.width, entrant.pruning
+                entrants[entrant.cut, rung if self._limited else resolution] = entrant
+        usual = self._config.resolution
+        return sorted(entrants.values(), key=lambda e: (e.oddness, abs(e.resolution - usual)))

@@ -36,12 +36,15 @@ class Supernet:
         compute: Compute,
         shared: bool = False,
         images: Sample | None = None,
+        fit: bool = True,
     ) -> None:
-        """`images` is for a space that fits its starting weights."""
+        """A space may use `images` for a teacher and, with `fit`, for its starting weights."""
         self.space, self._compute = space, compute
-        self.network = space.initialize(space.template.build(), images, compute.uses_kernels)
+        self.network = space.initialize(
+            space.template.build(), images if fit else None, compute.uses_kernels
+        )
         self.teacher: Teacher | None = None
-        if layers := space.backbone_layers():
+        if images and (layers := space.teacher_layers(images)):
             self.teacher = FeatureTeacher(layers, self.network, compute)
         if shared:
             share_weights(self.network)

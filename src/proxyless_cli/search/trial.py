@@ -16,8 +16,8 @@ from proxyless_cli.training.learner import Learner
 from proxyless_cli.training.retraining import QUICK_CALIBRATION_IMAGES, calibrate, sample_images
 from proxyless_cli.training.scoring import Score, score
 
-# A decisive trial takes this many times the steps of a first one.
-_DECISIVE = 4
+# A trial's length, in units of `space.audition_steps`.
+SHORT, USUAL, LONG = 1, 4, 10
 # Stands for a loss that is not a number, which could be neither ranked nor stored.
 _DIVERGED = 1e9
 _MOST_IMAGES = 4000
@@ -29,9 +29,10 @@ _TEMPERATURES = (0.5, 0.6, 0.7, 0.8, 0.9, 1.0, 1.2)
 
 def fitted(
     space: SearchSpace, choices: Choices, loaders: Loaders, compute: Compute
-) -> nn.Sequential:
-    network = space.architecture(choices).build()
-    return space.initialize(network, partial(sample_images, loaders), compute.uses_kernels)
+) -> tuple[nn.Sequential, nn.Sequential]:
+    """A network with its starting weights, and the layers that teach it."""
+    images, network = cache(partial(sample_images, loaders)), space.architecture(choices).build()
+    return space.initialize(network, images, compute.uses_kernels), space.teacher_layers(images)
 
 
 class Trials:
@@ -43,14 +44,14 @@ class Trials:
     def _load(self, resolution: int) -> Loaders:
         return self._dataset.resized(resolution).load(self._compute.device, cutout=False)
 
-    def score(self, space: SearchSpace, choices: Choices, decisive: bool = True) -> Score:
+    def score(self, space: SearchSpace, choices: Choices, length: int = USUAL) -> Score:
         compute, seed = self._compute, self._settings.seed
         loaders = self._loaders(space.template.resolution)
         torch.manual_seed(seed)
-        network = fitted(space, choices, loaders, compute)
+        network, teacher = fitted(space, choices, loaders, compute)
         learner = Learner(network, self._settings.optimizer, compute)
-        learner.teacher = FeatureTeacher(space.backbone_layers(), network, compute)
-        steps = self._steps * (_DECISIVE if decisive else 1)
+        learner.teacher = FeatureTeacher(teacher, network, compute)
+        steps = self._steps * length
         for number in range(steps):
             learner.step(loaders.train.random((seed,), number), (number + 0.5) / steps)
             cores.offer()

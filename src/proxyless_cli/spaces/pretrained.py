@@ -5,13 +5,14 @@ from dataclasses import replace
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from proxyless_cli.architecture.backbones import (
     Backbone,
     describe_backbone,
     equalize_filters,
     trained_backbone,
+    with_projection,
 )
 from proxyless_cli.config import PretrainedSpaceConfig
 from proxyless_cli.ops.base import Op
@@ -21,11 +22,19 @@ from proxyless_cli.ops.initialization import fill
 from proxyless_cli.ops.mobile import AddInput, Head, MBConv, Residual, without_residual
 from proxyless_cli.ops.refit import refit
 from proxyless_cli.spaces.space import Choices, Sample, SearchSpace
+from proxyless_cli.spaces.trunk import (
+    along,
+    narrowed,
+    narrowed_layers,
+    principal_axes,
+    read_along,
+    write_along,
+)
 
 # Times `finetune_lr`. A pruned network has far to go, and its filters are scaled to length 1.
 PRUNED_RATE = 10
-# CPU runtimes work on blocks of up to this many channels, and pad the last one.
-_CHANNEL_BLOCK = 16
+# Enough to find the trunk's principal axes.
+_AXES_IMAGES = 64
 # A cut keeps the backbone at least until the image has shrunk this much.
 _LEAST_REDUCTION = 16
 # Ever harder: the share of middle channels kept, whether squeeze-excite is, and the reduction of
@@ -50,9 +59,7 @@ def possible_cuts(backbone: Backbone) -> list[int]:
 
 
 def _narrowed(middle: int | None, share: float) -> int | None:
-    if middle is None or share == 1:
-        return middle
-    return min(middle, max(1, round(middle * share / _CHANNEL_BLOCK)) * _CHANNEL_BLOCK)
+    return middle and narrowed(middle, share)
 
 
 def _unclipped(activation: Any) -> Any:
@@ -95,7 +102,8 @@ class PretrainedSpace(SearchSpace):
         if config.stages > len(backbone.stage_ends):
             raise ValueError(f"{config.backbone} has only {len(backbone.stage_ends)} stages")
         layers, self._kept = backbone.architecture.layers, backbone.stage_ends[config.stages - 1]
-        self._layers = layers[: self._kept]
+        self._layers = narrowed_layers(layers[: self._kept], config.width or 1)
+        self._is_narrowed = self._layers != list(layers[: self._kept])
         # The head starts as part of the first expansion that the cut removes.
         self._next = without_residual(layers[self._kept])
         widest = getattr(self._next, "middle", self._next.channels)
@@ -118,8 +126,15 @@ class PretrainedSpace(SearchSpace):
         equalize_filters(layers)
         return layers
 
-    def backbone_layers(self) -> nn.Sequential:
-        return self._trained(self._kept)
+    def _axes(self, trained: nn.Sequential, images: Tensor) -> list[Tensor | None]:
+        if not self._is_narrowed:
+            return [None] * self._kept
+        return principal_axes(trained, self._layers, images[:_AXES_IMAGES])
+
+    def teacher_layers(self, images: Sample) -> nn.Sequential:
+        layers = self._trained(self._kept)
+        axes = self._axes(layers, images())[-1]
+        return layers if axes is None else with_projection(layers, axes)
 
     @torch.no_grad()
     def initialize(
@@ -129,22 +144,27 @@ class PretrainedSpace(SearchSpace):
         if images is None:
             return network
         trained = self._trained(self._kept + 1)
-        backbone = trained[:-1]
-        for layers in (backbone, network):
-            use_kernels(layers.to(memory_format=torch.channels_last), kernels)
         inputs = outputs = images()
-        for op, ours, theirs in zip(self._layers, network, backbone, strict=False):
+        axes = self._axes(trained, inputs)
+        for layers in (trained, network):
+            use_kernels(layers.to(memory_format=torch.channels_last), kernels)
+        for n, (op, ours, theirs) in enumerate(zip(self._layers, network, trained, strict=False)):
             outputs = theirs(outputs)
             blocks, (source,) = _blocks(ours), _blocks(theirs)
+            read_along(axes[n - 1] if n else None, source[0])
             if not isinstance(without_residual(op), MBConv):
                 fill(blocks[0], source)
             elif blocks:
-                wanted = outputs - inputs if isinstance(op, Residual) else outputs
-                refit(blocks, source, inputs, wanted)
+                write_along(axes[n], source)
+                wanted = along(axes[n], outputs)
+                refit(
+                    blocks, source, inputs, wanted - inputs if isinstance(op, Residual) else wanted
+                )
             inputs = ours(inputs)
         use_kernels(network, False)
         (source,), (first, *others) = _blocks(trained[-1]), _blocks(network[-1])
         start = 2 if getattr(self._next, "first_kernel", None) else 0
+        read_along(axes[-1], source[start])
         fill(first[:2], source[start : start + 2])
         # A random classifier's first gradients would wreck the trained features.
         first[-1].state_dict()["weight"].zero_()

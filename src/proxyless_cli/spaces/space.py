@@ -85,8 +85,8 @@ class SearchSpace:
         """Give the supernet, or one network of this space, starting weights that suit `images`."""
         return initialize(network)
 
-    def backbone_layers(self) -> nn.Sequential:
-        """A copy of the trained layers that the first layers of each network stand for, if any."""
+    def teacher_layers(self, images: Sample) -> nn.Sequential:
+        """Trained layers, if any, whose output the first layers of each network should match."""
         return nn.Sequential()
 
     def costs(self, price: Callable[[Block], float], overhead: float = 0.0) -> Costs:

@@ -63,7 +63,8 @@ class Algorithm:
 
     def merit(self, choices: Choices, top1: float, loss: float) -> tuple[float, ...]:
         """The finalist with the most wins."""
-        return top1, -loss
+        # Trials differ by a handful of images, and the loss tells them apart more surely.
+        return (-loss,) if self.supernet.space.pretrained else (top1, -loss)
 
     def draw_fitting(self, rng: np.random.Generator) -> Choices | None:
         """A random network: uniform without a limit, and just under the limit with one."""
