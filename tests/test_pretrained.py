@@ -35,7 +35,7 @@ from proxyless_cli.data.dataset import open_dataset
 from proxyless_cli.latency.target import Target
 from proxyless_cli.ops.base import Shape
 from proxyless_cli.ops.initialization import fill
-from proxyless_cli.ops.mobile import MBConv, Residual
+from proxyless_cli.ops.mobile import ConvBlock, MBConv, Residual
 from proxyless_cli.ops.refit import refit
 from proxyless_cli.run_files import TEACHER, WEIGHTS
 from proxyless_cli.search.audition import audition
@@ -43,7 +43,7 @@ from proxyless_cli.search.entrants import Lineup
 from proxyless_cli.search.supernet import Supernet
 from proxyless_cli.search.trial import Trials
 from proxyless_cli.spaces.pretrained import PretrainedSpace, possible_cuts
-from proxyless_cli.spaces.trunk import narrowed_layers
+from proxyless_cli.spaces.trunk import narrowed_layers, principal_axes
 from proxyless_cli.training.learner import Learner
 from proxyless_cli.training.retraining import sample_images
 from proxyless_cli.training.scoring import Score
@@ -158,6 +158,15 @@ def test_only_a_trunk_that_can_be_turned_is_narrowed(name, stages, widths):
     backbone = describe_backbone(name)
     layers = narrowed_layers(backbone.architecture.layers[: backbone.stage_ends[stages - 1]], 0.6)
     assert [op.channels for op in layers if not isinstance(op, Residual)] == widths
+
+
+def test_axes_that_the_images_leave_open_do_not_depend_on_rounding():
+    layers, images = [ConvBlock(16)], torch.randn(4, 32, 1, 1)
+    axes = [
+        principal_axes(torch.nn.Sequential(torch.nn.Identity()), layers, sample)[0]
+        for sample in (images, images + 1e-7 * torch.randn_like(images))
+    ]
+    torch.testing.assert_close(*axes, atol=1e-3, rtol=0)
 
 
 def test_a_narrowed_search_resumes_bit_for_bit(photos):

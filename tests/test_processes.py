@@ -98,8 +98,12 @@ def test_two_torchrun_nodes_learn_as_one_process_and_count_each_image_once(witne
 def test_two_processes_stop_together_and_resume_bit_for_bit(tmp_path):
     arguments = ["search", *TINY, "hardware=mobile", TWO]
     assert proxyless(*arguments, "out=whole").returncode == 0
-    stopped = proxyless(*arguments, signalling_plugin("SIGTERM", 13), "out=stopped")
+    plugin = signalling_plugin("SIGTERM", 13)
+    with Path(plugin.removeprefix("plugin=")).open("a") as file:
+        file.write(WITNESS)
+    stopped = proxyless(*arguments, plugin, "out=stopped")
     assert (stopped.returncode, stopped.stderr) == (130, "")
+    assert_no_thread_of_the_group_is_left(0)
     assert proxyless("search", "resume=stopped").returncode == 0
     weights = (tmp_path / name / "inherited.safetensors" for name in ("whole", "stopped"))
     assert len({path.read_bytes() for path in weights}) == 1

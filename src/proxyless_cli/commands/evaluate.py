@@ -8,9 +8,11 @@ from proxyless_cli.commands.accuracy import Exam, has_images
 from proxyless_cli.commands.figures import accuracy_row, figure_rows, network_figures, open_target
 from proxyless_cli.commands.models import Blueprint, Model, open_blueprint, open_model
 from proxyless_cli.commands.run import Run, shown
+from proxyless_cli.commands.stored_settings import load_settings
 from proxyless_cli.data.dataset import open_dataset
+from proxyless_cli.data.images import Images
 from proxyless_cli.data.sources import Source, open_source
-from proxyless_cli.data.splits import make_splits
+from proxyless_cli.data.splits import Splits, make_splits
 from proxyless_cli.errors import UserError
 from proxyless_cli.run_files import ARCHITECTURE, RESULT
 from proxyless_cli.storage import read_json
@@ -28,28 +30,37 @@ def _untrained(run: Run, blueprint: Blueprint) -> Architecture:
     return blueprint.adapted(given.classes, resized or given.resolution)
 
 
-def _is_copy_of_own(run: Run, source: Source) -> bool:
+def _splits_of_a_copy(run: Run, source: Source) -> Splits | None:
+    """As in training, if these are the model's own images at another path."""
+    if not (run.parent and (run.parent / RESULT).is_file()):
+        return None
     # A folder that is too small to split was not trained on.
     with suppress(UserError):
-        if run.parent and (run.parent / RESULT).is_file():
-            test = make_splits(source, run.settings.data).test
-            return read_json(run.parent / RESULT).get("test_split") == test.fingerprint(
-                portable=True
-            )
-    return False
+        splits = make_splits(source, load_settings(run.parent)[1].data)
+        if splits.test.fingerprint(portable=True) == read_json(run.parent / RESULT).get(
+            "test_split"
+        ):
+            return splits
+    return None
+
+
+def _held_out(run: Run, source: Source) -> tuple[Images | None, Images]:
+    """The run's own plain folder is split as it was in training. Any other is scored whole."""
+    config = run.settings.data
+    if "train" in source.splits or "data.root" not in run.told or run.same_root:
+        return make_splits(source, config)[1:]
+    if splits := _splits_of_a_copy(run, source):
+        say(f"{config.root} has the model's own images, so those that it trained on are left out.")
+        return splits[1:]
+    say(f"Every image in {config.root} counts as a test image, even one that was trained on.")
+    *others, test = (source.splits[n] for n in ("all", "val", "test") if n in source.splits)
+    return others[0] if others else None, test
 
 
 def _accuracy(run: Run, model: Model) -> dict[str, Any]:
-    """The run's own plain folder is split as it was in training. Any other is scored whole."""
     config, compute = run.settings.data, Compute(run.settings.trainer)
     source = open_source(config)
-    is_other = "train" not in source.splits and "data.root" in run.told and not run.same_root
-    if is_other and not _is_copy_of_own(run, source):
-        say(f"Every image in {config.root} counts as a test image, even one that was trained on.")
-        *others, test = (source.splits[n] for n in ("all", "val", "test") if n in source.splits)
-        val = others[0] if others else None
-    else:
-        _, val, test = make_splits(source, config)
+    val, test = _held_out(run, source)
     return Exam(model, source.classes, test, val, config.batch_size, compute).figures(model.network)
 
 

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+import traceback
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from datetime import timedelta
@@ -52,6 +53,8 @@ def _group(rank: int, size: int, meeting_file: str | None) -> Iterator[None]:
         raise LostProcessError(_STOPPED) from error
     finally:
         # The group's threads end with its last user. One left at exit can abort the process.
+        if stopping := sys.exception():
+            traceback.clear_frames(stopping.__traceback__)
         gc.collect()
         distributed.destroy_process_group()
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import asdict
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -158,7 +158,7 @@ def execute(run: Run) -> None:
         space,
         compute,
         settings.space.share_weights,
-        partial(sample_images, loaders) if kind.trains_weights else None,
+        cache(partial(sample_images, loaders)) if kind.trains_weights else None,
         fit=not settings.resume,
     )
     timer = measure if team.from_leader(lambda: bool(target.runtime)) else None

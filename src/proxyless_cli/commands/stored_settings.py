@@ -139,11 +139,11 @@ def inherit(settings: Settings, told: set[str], folder: Path) -> bool:
     ours, theirs = (get(each, "data.root") for each in (settings, stored))
     for group in ("data", "hardware"):
         _replace_default(settings, told, group, get(stored, group))
-    if ours and theirs and settings.data.name == stored.data.name:
-        # They may be the same images, and splits dealt anew would mix training and test ones.
+    if is_own := bool(ours and theirs and Path(ours).resolve() == Path(theirs).resolve()):
+        # Splits dealt anew would bring training images into the test split.
         for key in {"data.val_fraction", "data.split_seed"} - told:
             put(settings, key, get(stored, key))
-    return bool(ours and theirs and Path(ours).resolve() == Path(theirs).resolve())
+    return is_own
 
 
 def use_finetuning_defaults(settings: Settings, told: set[str], rate: float) -> None:

@@ -37,11 +37,12 @@ def _ranked(
         scouts = list({entrant.cut: entrant for entrant in reversed(entrants)}.values())
         places = [scout.cut for scout in tried(scouts, "backbones and cuts", SHORT)]
         entrants = sorted(entrants, key=lambda e: places.index(e.cut) + e.oddness)[:_CONTENDERS]
-    entrants = tried(entrants, "input sizes", USUAL)
     if not any(entrant.pruning for entrant in entrants):
-        return entrants
+        return tried(entrants, "input sizes", USUAL)
+    if len(entrants) > _FAVOURITES:
+        entrants = tried(entrants, "input sizes", USUAL)[:_FAVOURITES]
     # Hard pruning at a large size starts behind light pruning at a small one, and passes it late.
-    return tried(entrants[:_FAVOURITES], "for longer", LONG)
+    return tried(entrants, "for longer", LONG)
 
 
 def audition(lineup: Lineup, trials: Trials | None, settings: Settings) -> Entrant:

@@ -23,8 +23,8 @@ from proxyless_cli.terminal import say, track
 _USUAL_BACKBONE = "mobilenetv3_large_100"
 # Those pruned about this hard are tried first.
 _LIKELIEST = 4
-# Ever smaller: a `space.width`, and a level of `PRUNINGS`. 0.95 only trims 24 and 40 channels to
-# whole blocks of 16. A narrower trunk costs less accuracy than middles cut to a quarter.
+# Ever smaller: a `space.width`, and a level of `PRUNINGS`. 0.95 trims 24 and 40 channels to whole
+# blocks of 16. A narrower trunk costs less accuracy than middles cut to a quarter.
 _RUNGS = [(1, 0), (1, 1), (1, 2), (0.95, 3), (0.95, 4), (0.8, 4), *((0.6, n) for n in range(4, 8))]
 # Networks of each backbone that are timed, where there is no profile.
 _TIMED = 30

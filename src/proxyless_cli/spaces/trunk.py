@@ -18,13 +18,14 @@ from proxyless_cli.ops.mobile import MBConv, Residual, without_residual
 from proxyless_cli.ops.refit import pixels
 
 # CPU runtimes work on blocks of up to this many channels, and pad the last one.
-CHANNEL_BLOCK = 16
+_CHANNEL_BLOCK = 16
+_TIE_BREAK = 1e-3
 
 
 def narrowed(channels: int, share: float) -> int:
     if share == 1:
         return channels
-    return min(channels, max(1, round(channels * share / CHANNEL_BLOCK)) * CHANNEL_BLOCK)
+    return min(channels, max(1, round(channels * share / _CHANNEL_BLOCK)) * _CHANNEL_BLOCK)
 
 
 def _stages(layers: Sequence[Op]) -> list[range]:
@@ -61,7 +62,10 @@ def principal_axes(
         maps = [images := trained[n](images) for n in stage]
         axes, count = None, without_residual(layers[stage.start]).channels
         if count < images.shape[1]:
-            covariance = sum(torch.cov(pixels(output).T) for output in maps)
+            covariance = torch.stack([torch.cov(pixels(output).T) for output in maps]).sum(dim=0)
+            # With fewer pixels than axes, rounding alone would otherwise decide the last ones.
+            ties = torch.linspace(0, _TIE_BREAK, len(covariance)) * covariance.diag().mean()
+            covariance += ties.diag()
             axes = torch.linalg.eigh(covariance).eigenvectors[:, -count:].float()
             # The solver may give either sign, and a run may resume on another machine.
             axes = axes * axes.gather(0, axes.abs().argmax(dim=0, keepdim=True)).sign()
