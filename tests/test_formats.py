@@ -93,3 +93,13 @@ def test_litert_places_windows_as_pytorch_does(layer, side):
 def test_a_layer_that_litert_cannot_take_is_named():
     with pytest.raises(UserError, match="Softplus"):
         LiteRt().convert(nn.Sequential(nn.Softplus()).eval(), Shape(3, 4, 4))
+
+
+@needs_litert
+@pytest.mark.parametrize("for_int8", [False, True])
+def test_hard_swish_is_spelled_out_for_int8_alone(for_int8):
+    network, images = nn.Sequential(nn.Hardswish(), nn.Tanh()).eval(), 4 * torch.randn(1, 3, 4, 4)
+    model = LiteRt().convert(network, Shape(3, 4, 4), for_int8=for_int8)
+    actual = torch.from_numpy(LiteRt().load(model)(images.numpy())).permute(0, 3, 1, 2)
+    torch.testing.assert_close(actual, network(images))
+    assert (b"hard_swish" in model) != for_int8

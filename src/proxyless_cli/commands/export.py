@@ -112,7 +112,8 @@ def execute(run: Run) -> None:
     precision = settings.precision or (
         "float32" if kind.name == "torch" else target.config.precision
     )
-    content = kind.convert(model.network, model.architecture.input_shape, target.config.batch)
+    shape, batch = model.architecture.input_shape, target.config.batch
+    content = kind.convert(model.network, shape, batch, for_int8=precision == "int8")
     error, tolerance = _difference(model, _Exported(kind.load(content)), _noise(model))
     if not error <= tolerance:
         raise UserError(

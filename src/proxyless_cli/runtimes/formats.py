@@ -33,8 +33,13 @@ class Format:
     def is_installed(cls) -> bool:
         return True
 
-    def convert(self, module: nn.Module, shape: Shape, batch: int = 1) -> bytes:
-        """`module` is on the CPU, in eval mode, and does not use the training kernels."""
+    def convert(
+        self, module: nn.Module, shape: Shape, batch: int = 1, for_int8: bool = False
+    ) -> bytes:
+        """`module` is on the CPU, in eval mode, and does not use the training kernels.
+
+        `for_int8` gives the same function, in the form that runs best after `quantize`.
+        """
         raise NotImplementedError
 
     def quantize(self, model: bytes, images: np.ndarray) -> bytes:
@@ -48,7 +53,9 @@ class Format:
 class Onnx(Format):
     name, runtime, file = "onnx", "ONNX Runtime", run_files.ONNX
 
-    def convert(self, module: nn.Module, shape: Shape, batch: int = 1) -> bytes:
+    def convert(
+        self, module: nn.Module, shape: Shape, batch: int = 1, for_int8: bool = False
+    ) -> bytes:
         return to_onnx(module, shape).SerializeToString()
 
     def quantize(self, model: bytes, images: np.ndarray) -> bytes:
@@ -79,10 +86,12 @@ class LiteRt(Format):
         if not self.is_installed():
             raise UserError('LiteRT is an extra. In a clone, run: pip install ".[litert]"')
 
-    def convert(self, module: nn.Module, shape: Shape, batch: int = 1) -> bytes:
+    def convert(
+        self, module: nn.Module, shape: Shape, batch: int = 1, for_int8: bool = False
+    ) -> bytes:
         from proxyless_cli.runtimes.litert_graph import to_litert
 
-        return to_litert(to_onnx(module, shape), batch)
+        return to_litert(to_onnx(module, shape), batch, for_int8)
 
     @staticmethod
     def _feeds(images: np.ndarray, batch: int) -> np.ndarray:
@@ -116,7 +125,9 @@ class LiteRt(Format):
 class Torch(Format):
     name, runtime, file = "torch", "PyTorch", run_files.TORCH
 
-    def convert(self, module: nn.Module, shape: Shape, batch: int = 1) -> bytes:
+    def convert(
+        self, module: nn.Module, shape: Shape, batch: int = 1, for_int8: bool = False
+    ) -> bytes:
         any_batch = ({0: torch.export.Dim.AUTO},)
         program = torch.export.export(module, (torch.zeros(2, *shape),), dynamic_shapes=any_batch)
         for node in program.graph.nodes:

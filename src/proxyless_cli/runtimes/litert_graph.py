@@ -33,7 +33,8 @@ def _unsupported(what: str) -> UserError:
 class _Writer:
     """Tensors go by their ONNX names."""
 
-    def __init__(self, graph: onnx.GraphProto) -> None:
+    def __init__(self, graph: onnx.GraphProto, for_int8: bool) -> None:
+        self._for_int8 = for_int8
         self._constants = {item.name: numpy_helper.to_array(item) for item in graph.initializer}
         self._shapes = {
             value.name: _channels_last([size.dim_value for size in sizes])
@@ -148,6 +149,10 @@ class _Writer:
         inputs = [x, self._constant(bias - mean * scale)]
         return self._emit_fused(node, "ADD", inputs, schema.AddOptionsT())
 
+    def _hard_sigmoid(self, x: int, shape: list[int]) -> int:
+        x = self._emit("ADD", [x, self._constant([3])], shape, schema.AddOptionsT(_Fused.RELU6))
+        return self._emit("MUL", [x, self._constant([1 / 6])], shape, schema.MulOptionsT())
+
     def _translate(self, node: onnx.NodeProto) -> None:
         kind, name = node.op_type, node.output[0]
         if node.input[0] not in self._tensors or name not in self._shapes:
@@ -165,11 +170,13 @@ class _Writer:
             y = self._pool(node, x, given)
         elif kind == "BatchNormalization":
             y = self._norm(node, x, given)
+        elif kind == "HardSwish" and self._for_int8:
+            # LiteRT's own int8 hard-swish can take longer than all the convolutions together.
+            y = self._emit("MUL", [x, self._hard_sigmoid(x, shape)], shape, schema.MulOptionsT())
         elif code := self._clamp(node) or _PLAIN.get(kind):
             y = self._emit(code, [x], shape)
         elif kind == "HardSigmoid" and np.allclose([given["alpha"], given["beta"]], [1 / 6, 0.5]):
-            y = self._emit("ADD", [x, self._constant([3])], shape, schema.AddOptionsT(_Fused.RELU6))
-            y = self._emit("MUL", [y, self._constant([1 / 6])], shape, schema.MulOptionsT())
+            y = self._hard_sigmoid(x, shape)
         elif kind in ("Add", "Mul") and node.input[1] in self._tensors:
             options = getattr(schema, f"{kind}OptionsT")()
             y = self._emit_fused(node, kind.upper(), [x, self._tensors[node.input[1]]], options)
@@ -205,8 +212,8 @@ class _Writer:
         return bytes(builder.Output())
 
 
-def to_litert(model: onnx.ModelProto, batch: int) -> bytes:
+def to_litert(model: onnx.ModelProto, batch: int, for_int8: bool) -> bytes:
     for value in (*model.graph.input, *model.graph.output):
         value.type.tensor_type.shape.dim[0].dim_value = batch
     del model.graph.value_info[:]
-    return _Writer(onnx.shape_inference.infer_shapes(model).graph).serialize()
+    return _Writer(onnx.shape_inference.infer_shapes(model).graph, for_int8).serialize()

@@ -68,7 +68,7 @@ class Runtime:
                 norm.train().momentum = 1.0
         with torch.no_grad():
             module(images)
-        model = self.format.convert(module.eval(), shape, self.config.batch)
+        model = self.format.convert(module.eval(), shape, self.config.batch, for_int8=True)
         path.write_bytes(self.format.quantize(model, images.numpy()))
 
     @contextmanager
