@@ -37,9 +37,8 @@ def _splits_of_a_copy(run: Run, source: Source) -> Splits | None:
     # A folder that is too small to split was not trained on.
     with suppress(UserError):
         splits = make_splits(source, load_settings(run.parent)[1].data)
-        if splits.test.fingerprint(portable=True) == read_json(run.parent / RESULT).get(
-            "test_split"
-        ):
+        stored = read_json(run.parent / RESULT).get("test_split")
+        if splits.test.fingerprint(portable=True) == stored:
             return splits
     return None
 

@@ -66,7 +66,7 @@ class Timing:
 
     @property
     def drift_pct(self) -> float | None:
-        """How much slower the reference block was at worst, among the timings that were kept."""
+        """How much slower the reference block stayed at worst, among the timings that were kept."""
         return 100 * (max(self._slowdowns) - 1) if self._slowdowns else None
 
     def run(self, rounds: int, journal: Path | None = None) -> np.ndarray:

@@ -120,7 +120,7 @@ class Lineup:
 
     def filled(self, entrant: Entrant) -> Choices:
         """Its late slots pruned more lightly, so that all entrants use up the limit alike."""
-        hard, light = (entrant.space.pruned(max(0, entrant.pruning - n)) for n in (0, 1))
+        hard, light = entrant.choices, entrant.space.pruned(max(0, entrant.pruning - 1))
         ladder = list(dict.fromkeys(hard[:n] + light[n:] for n in range(len(hard) + 1)))
         return ladder[bisect_left(ladder[:-1], True, key=partial(self._fits, entrant))]
 
