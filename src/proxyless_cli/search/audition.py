@@ -4,6 +4,7 @@ These change the shape of every slot, so they cannot be slots themselves. Promis
 are fine-tuned briefly, and the best few for longer.
 """
 
+from functools import cache
 from statistics import mean
 
 import numpy as np
@@ -21,15 +22,18 @@ def _ranked(
     entrants: list[Entrant], lineup: Lineup, trials: Trials, lambda2: float
 ) -> list[Entrant]:
     """The few that took the last trial, best first."""
-    networks = {entrant: lineup.filled(entrant) for entrant in entrants}
-    costs = {e: lineup.cost(e, networks[e]) if lambda2 else 1.0 for e in entrants}
+    filled = cache(lineup.filled)
+    costs = {
+        e: lineup.cost(e, e.space.architecture(filled(e))) if lambda2 else 1.0 for e in entrants
+    }
+    mean_cost = mean(costs.values())
 
     def demerit(entrant: Entrant) -> float:
-        return entrant.loss + lambda2 * costs[entrant] / mean(costs.values())
+        return entrant.loss + lambda2 * costs[entrant] / mean_cost
 
     def tried(some: list[Entrant], what: str, length: int) -> list[Entrant]:
         for entrant in track(some, f"Trying {len(some)} {what}"):
-            entrant.loss = trials.score(entrant.space, networks[entrant], length).loss
+            entrant.loss = trials.score(entrant.space, filled(entrant), length).loss
         return sorted(some, key=demerit)
 
     if len(entrants) > _CONTENDERS:

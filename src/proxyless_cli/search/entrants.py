@@ -102,15 +102,15 @@ class Lineup:
         fit = Regression.fit(dict(zip(networks, times, strict=True)))
         return lambda network: sum(map(fit.predict, network.blocks))
 
-    def cost(self, entrant: Entrant, choices: Choices) -> float:
-        return self._prices(entrant.config.backbone)(entrant.space.architecture(choices))
+    def cost(self, entrant: Entrant, network: Architecture) -> float:
+        return self._prices(entrant.config.backbone)(network)
 
     def _fits(self, entrant: Entrant, choices: Choices) -> bool:
         network, settings = entrant.space.architecture(choices), self._settings
         counts = (network.macs, settings.max_macs), (network.params, settings.max_params)
         if any(limit and count > limit for count, limit in counts):
             return False
-        return not settings.budget_ms or self.cost(entrant, choices) <= settings.budget_ms
+        return not settings.budget_ms or self.cost(entrant, network) <= settings.budget_ms
 
     def _enter(self, config: PretrainedSpaceConfig, resolution: int) -> Entrant | None:
         """With the lightest pruning that meets the limits."""
