@@ -265,6 +265,10 @@ def test_the_backbone_teaches_its_features_unless_told_not_to(width, channels, p
     one.append(f"space.width={width}")
     run("search", "s", *photos, *QUICK, *one, "algorithm=random", "hardware=none")
     errors, teacher_layers = [], load_layers(Path("s", TEACHER)).eval()
+    if width == 1:
+        stored, teacher_layers = teacher_layers, trained_backbone(SMALL, None)[:7]
+        noise = torch.randn(2, 3, 32, 32)
+        torch.testing.assert_close(stored(noise), teacher_layers(noise), atol=1e-4, rtol=1e-3)
     # The search's folder holds all that its retraining needs.
     trained_backbone.cache_clear()
     monkeypatch.delattr("proxyless_cli.architecture.backbones._timm_model")
